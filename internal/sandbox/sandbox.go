@@ -1,0 +1,112 @@
+// Package sandbox is the contract between the worker and the backends that isolate commands.
+package sandbox
+
+import (
+	"context"
+	"io"
+	"time"
+)
+
+// Paths that are the same inside every sandbox.
+const (
+	WorkspaceDir = "/workspace"
+	HomeDir      = "/home/agent"
+	TmpDir       = "/tmp"
+)
+
+// Limit names one resource bound, as a config file spells it.
+type Limit string
+
+// The limits.
+const (
+	LimitMemory Limit = "memory"
+	LimitCPU    Limit = "cpu"
+	LimitTasks  Limit = "tasks"
+	LimitTmp    Limit = "tmp"
+	LimitWrites Limit = "writes"
+)
+
+// Profile sets what a sandbox sees and how much it may use. A zero limit is no limit.
+type Profile struct {
+	Name   string
+	Memory int64   // bytes
+	CPU    float64 // cores
+	Tasks  int
+	// Tmp bounds /tmp, /dev/shm and the home folder together, in bytes.
+	Tmp int64
+	// Writes bounds what a job adds to the disk, in bytes. The worker polls the total; a
+	// backend bounds single files.
+	Writes int64
+	// ReadOnly lists host paths to show beside the system folders and toolchains.
+	ReadOnly []string
+}
+
+// Spec describes a sandbox that can be built before its command is known.
+type Spec struct {
+	Profile Profile
+	// Workspace is the host folder to show at [WorkspaceDir], with symlinks resolved. Its
+	// owner decides who the command runs as.
+	Workspace string
+	// AtOwnPath also shows the workspace at its host path.
+	AtOwnPath bool
+	// Upper and Work are empty sibling folders for an overlay, whose upper layer becomes the
+	// change set. Without them the workspace is read-only.
+	Upper, Work string
+	// Cache, if set, is a host folder that persists as ~/.cache.
+	Cache string
+}
+
+// Command is what runs in a sandbox.
+type Command struct {
+	// Script runs as `bash -c` would run it.
+	Script string
+	// Dir is an absolute path inside the sandbox.
+	Dir string
+	// Env adds to the backend's own small environment.
+	Env   map[string]string
+	Stdin []byte
+	// Stdout and Stderr may be written at the same time, and never after Run returns.
+	Stdout, Stderr io.Writer
+	Timeout        time.Duration
+}
+
+// Exit is how a command ended.
+type Exit struct {
+	// Code is the shell's exit code, or 128+n after signal n.
+	Code     int
+	TimedOut bool
+	// Exceeded names the limit that the command ran into, if any.
+	Exceeded Limit
+	// LeftBehind reports that processes still held the output after the shell had ended.
+	LeftBehind bool
+}
+
+// Sandbox serves one command.
+type Sandbox interface {
+	// Run returns once no process of the command can write any more. When ctx ends it kills
+	// them all and returns their Exit. An error means that the sandbox itself failed.
+	Run(ctx context.Context, cmd Command) (Exit, error)
+	// Usable reports whether an unused sandbox is alive and still shows the right folder.
+	Usable() bool
+	// Close destroys the sandbox, used or not. It can be slow: report the result first.
+	Close() error
+}
+
+// Enforcement says how one limit is held on this host.
+type Enforcement struct {
+	Limit Limit
+	// By names the means, such as "cgroup v2". It is empty if nothing holds the limit.
+	By string
+	// Fix is set unless the limit is fully enforced, and says how to get there.
+	Fix string
+}
+
+// Backend builds sandboxes. It is safe for concurrent use.
+type Backend interface {
+	Name() string
+	// Enforcement reports on every limit but [LimitWrites].
+	Enforcement() []Enforcement
+	Prepare(ctx context.Context, spec Spec) (Sandbox, error)
+	// Close ends every sandbox and leaves no process, mount or cgroup.
+	Close() error
+}
