@@ -1,0 +1,90 @@
+package policy
+
+import (
+	"io"
+	"iter"
+	"time"
+
+	"github.com/sluice/sluice/wire"
+)
+
+// Request is an intent with everything that a rule may ask about it.
+type Request struct {
+	Agent string
+	// Role is the agent's role. Empty means "default"; one that the policy lacks is denied.
+	Role   string
+	Intent wire.Intent
+	// Workspace is the workspace's name.
+	Workspace string
+	// WorkspacePath is the workspace's folder on its host, which the sandbox shows as an
+	// alias of /workspace. It may be empty.
+	WorkspacePath string
+	// Target is the worker's name.
+	Target string
+	// Time is what working hours are held against. Zero means now.
+	Time time.Time
+	// Granted reports whether an approval of this scope is remembered. It may be nil.
+	Granted func(scope string) bool
+}
+
+// Need is something beyond a plain sandbox that a job cannot do without.
+type Need string
+
+// The needs.
+const (
+	NeedNetwork Need = "network"
+	NeedHost    Need = "host" // acts on the real machine
+)
+
+// Judgement is a policy's answer.
+type Judgement struct {
+	wire.Verdict
+	// Profile is the profile that a rule sets, or empty.
+	Profile string
+	// Timeout is a rule's default for an intent that sets none, or 0.
+	Timeout time.Duration
+	// Hosts is what the job would be given: host names, or presets such as "preset:npm".
+	Hosts []string
+	Needs []Need
+	// Scopes names the kinds of action that need approval, for [Request.Granted]. It is empty
+	// if any of them must never be remembered.
+	Scopes   []string
+	Findings []Finding
+	// Discard says that the job's changes must not be applied.
+	Discard bool
+}
+
+// Finding is one match of one rule.
+type Finding struct {
+	Rule     string        `json:"rule"`
+	Decision wire.Decision `json:"decision"`
+	Reason   string        `json:"reason,omitzero"`
+	// Instead tells a model what else it can do.
+	Instead string `json:"instead,omitzero"`
+	// Subject is the path, host or program that matched: short, and safe to print.
+	Subject string `json:"subject,omitzero"`
+	// Start and End are byte offsets into the command. They are equal when the finding is
+	// about the intent as a whole or about its effects.
+	Start int `json:"start"`
+	End   int `json:"end"`
+	// Scope is the key under which an approval can be remembered; empty means never.
+	Scope string `json:"scope,omitzero"`
+}
+
+// Effects is what a job really changed. Paths are relative to the workspace.
+type Effects struct {
+	// Changes lists every file, also those under a removed folder. It is read once.
+	Changes iter.Seq[wire.Change]
+	Totals  wire.ChangeTotals
+	// Before and After open a file as it was and as the job left it, whether or not it
+	// changed. A file that is absent gives an error that matches [io/fs.ErrNotExist].
+	Before, After func(path string) (io.ReadCloser, error)
+}
+
+// Limits bounds one agent's jobs. Zero means unlimited.
+type Limits struct {
+	Concurrency int
+	// Rate is the number of jobs allowed in each Per.
+	Rate int
+	Per  time.Duration
+}
