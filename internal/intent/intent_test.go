@@ -15,7 +15,7 @@ import (
 var accepted = map[string]wire.Intent{
 	"\ufeff{\r\n\"command\"\r\n:\"ls\"}\r\n":                                      {Command: "ls"},
 	"Sure:\n```json\n{\"command\": \"ls\"}\n```\nDone.":                           {Command: "ls"},
-	`Use ${A:-b}, {a,b}, } and { here: {"command": "ls"} or {} }`:                 {Command: "ls"},
+	`Use ${A:-b}, {a,b}, } and { over here: {"command": "ls"} or {} }`:            {Command: "ls"},
 	"A stray { and then\n" + `{"command": "ls"} for the "docs" folder {`:          {Command: "ls"},
 	`It gave {"id": 3, "ok": {"x": 1}} and {'a': True}, so: {"command": "ls"}`:    {Command: "ls"},
 	`I will run this command: {"command": " echo '{\"command\": \"x\"}'\r\n"}`:    {Command: " echo '{\"command\": \"x\"}'\r\n"},
