@@ -1,5 +1,10 @@
 package wire
 
+import (
+	"fmt"
+	"io"
+)
+
 // Verb is the last token of an API subject.
 type Verb string
 
@@ -38,6 +43,20 @@ type DiffReply struct {
 	Base64 []byte `json:"base64,omitempty"`
 	// Next is the offset of the next page, or zero after the last.
 	Next int64 `json:"next,omitzero"`
+}
+
+// CopyDiff writes every page of a patch to w.
+func CopyDiff(w io.Writer, fetch func(offset int64) (DiffReply, error)) error {
+	for offset := int64(0); ; {
+		page, err := fetch(offset)
+		if err != nil {
+			return err
+		}
+		if _, err := w.Write(append(page.Base64, page.Patch...)); err != nil || page.Next == 0 {
+			return err
+		}
+		offset = page.Next
+	}
 }
 
 // UndoRequest takes back the job ID.
@@ -87,4 +106,25 @@ func (e *Error) Error() string { return e.Message }
 // ErrorReply answers a request that failed.
 type ErrorReply struct {
 	Error *Error `json:"error"`
+}
+
+// BacklogFull is the error for an intent that JetStream would not store.
+func BacklogFull(agent, cause string) *Error {
+	return &Error{Code: ErrorUnavailable, Message: fmt.Sprintf(
+		"the intent was not stored (%s): agent %s has too many unfinished jobs, or the store is full; try again when some have ended", cause, agent)}
+}
+
+// Refusal returns the result for an intent whose id or size keeps it from being stored.
+func Refusal(agent, id string, size int) (Result, bool) {
+	result := Result{Type: FrameResult, Seq: 1, Agent: agent, Status: StatusInvalid}
+	if err := CheckName("id", id); err != nil {
+		result.Message = err.Error()
+		return result, true
+	}
+	result.ID = id
+	if size <= MaxIntentBytes {
+		return Result{}, false
+	}
+	result.Message = fmt.Sprintf("the intent is over the limit of %d KiB; send large content in several jobs, or with `sluice cp`", MaxIntentBytes>>10)
+	return result, true
 }

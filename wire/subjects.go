@@ -2,6 +2,8 @@
 // frames, results and API messages. All of it is JSON.
 package wire
 
+import "fmt"
+
 // MaxNameLength bounds agent names and job ids.
 const MaxNameLength = 64
 
@@ -15,6 +17,27 @@ func ValidName(s string) bool {
 	}
 	return s != "" && len(s) <= MaxNameLength
 }
+
+// CheckName returns a bad-request [Error] unless name is valid. What says which name it is.
+func CheckName(what, name string) error {
+	if ValidName(name) {
+		return nil
+	}
+	return &Error{
+		Code:    ErrorBadRequest,
+		Message: fmt.Sprintf("the %s %.80q must be 1 to 64 letters, digits, _ or -", what, name),
+	}
+}
+
+// Optional headers of an intent.
+const (
+	// HeaderTraceParent puts the job in a W3C trace.
+	HeaderTraceParent = "traceparent"
+	// HeaderWorkspace stands in for the agent's default workspace.
+	HeaderWorkspace = "Sluice-Workspace"
+	// HeaderID names the job of a run or submit request whose text has no id.
+	HeaderID = "Sluice-Id"
+)
 
 // IntentSubject is where an agent publishes an intent, as a JetStream publish.
 func IntentSubject(agent, id string) string { return "sluice.intents." + agent + "." + id }

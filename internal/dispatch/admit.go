@@ -1,0 +1,234 @@
+package dispatch
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/intent"
+	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/policy"
+	"github.com/sluice/sluice/internal/registry"
+	"github.com/sluice/sluice/internal/textsafe"
+	"github.com/sluice/sluice/wire"
+)
+
+const summaryBytes = 200
+
+// submission is an intent as it lies in an agent's stream.
+type submission struct {
+	agent, id string
+	text      []byte
+	header    nats.Header
+	sequence  uint64
+	time      time.Time
+	// receipt is the ack subject of the delivery at hand, if there is one.
+	receipt string
+
+	intent wire.Intent
+	// invalid is why text is no intent.
+	invalid error
+}
+
+func (s *submission) parse() {
+	s.intent, s.invalid = intent.Parse(s.text)
+	if s.invalid == nil && s.intent.ID != "" && s.intent.ID != s.id {
+		s.invalid = fmt.Errorf(`"id" is %q but the job is being submitted as %q; leave "id" out`, s.intent.ID, s.id)
+	}
+}
+
+func (s *submission) digest() string {
+	if s.invalid == nil {
+		return intent.Digest(s.intent)
+	}
+	sum := sha256.Sum256(s.text)
+	return hex.EncodeToString(sum[:16])
+}
+
+// refusal ends a job before it runs.
+type refusal struct {
+	status  wire.Status
+	message string
+}
+
+func (r *refusal) Error() string { return r.message }
+
+func refuse(status wire.Status, format string, args ...any) error {
+	return &refusal{status, fmt.Sprintf(format, args...)}
+}
+
+// newJob returns the unwritten state that a job's first event follows.
+func (d *Dispatcher) newJob(s *submission) ledger.Event {
+	text, secrets := d.redactor.String(string(s.text))
+	job := ledger.Job{
+		Agent: s.agent, ID: s.id, TraceID: traceID(s.header.Get(wire.HeaderTraceParent)),
+		Submitted: s.time.UTC(), Digest: s.digest(), Intake: s.sequence, Sensitive: secrets > 0,
+	}
+	summary := text
+	if s.invalid == nil {
+		summary, secrets = d.redactor.String(intent.Describe(s.intent))
+		job.Sensitive = job.Sensitive || secrets > 0
+	}
+	job.Summary = textsafe.Shorten(summary, summaryBytes)
+	return ledger.Event{Job: job, Intent: text}
+}
+
+// admit judges a new intent and stores the decision. It returns [ledger.ErrLost] if the id is taken.
+func (d *Dispatcher) admit(ctx context.Context, s *submission) (ledger.Event, error) {
+	event := d.newJob(s)
+	message, err := d.judge(ctx, s, &event.Job)
+	if err == nil {
+		err = d.spendRate(ctx, event.Job)
+	}
+	refused, isRefusal := errors.AsType[*refusal](err)
+	switch {
+	case isRefusal:
+		event = event.Enter(ledger.Ended, refused.status, refused.message)
+	case err != nil:
+		return event, err
+	case event.Decision == wire.Approve:
+		event = event.Enter(ledger.Held, wire.StatusAwaitingApproval, message)
+	default:
+		event = event.Enter(ledger.Queued, wire.StatusQueued, d.whyWaiting(event.Job))
+	}
+	event.Message, _ = d.redactor.String(event.Message)
+	return event, d.record(ctx, &event)
+}
+
+// judge fills in where and how the job would run, and returns policy's message. It changes
+// nothing outside job. A job that must not run gives a [*refusal].
+func (d *Dispatcher) judge(ctx context.Context, s *submission, job *ledger.Job) (string, error) {
+	if s.invalid != nil {
+		return "", refuse(wire.StatusInvalid, "%v", s.invalid)
+	}
+	agent, known := d.registry.Agents.Get(s.agent)
+	if !known || agent.Revoked {
+		return "", refuse(wire.StatusDenied, "agent %s is not registered, or has been revoked", s.agent)
+	}
+	if d.carriesMarker(s.intent) {
+		job.Decision, job.Rules = wire.Deny, []string{"marker"}
+		return "", refuse(wire.StatusDenied, "the intent holds a marker that Sluice put in place of a secret or of cut output, "+
+			"and writing it would replace the real content; change the text around it without repeating it, for example with sed")
+	}
+	rules, err := d.registry.Policy()
+	if err != nil {
+		return "", err
+	}
+	place, unplaced := d.locate(ctx, agent, s, job)
+	if _, isRefusal := errors.AsType[*refusal](unplaced); unplaced != nil && !isRefusal {
+		return "", unplaced
+	}
+	judgement := rules.Judge(policy.Request{
+		Agent: agent.Name, Role: agent.Role, Intent: s.intent, Workspace: place.Name, WorkspacePath: place.Path,
+		Target: cmp.Or(job.Worker, s.intent.Target), Time: time.Now(),
+		Granted: func(scope string) bool { return d.granted(job, scope) },
+	})
+	job.Role, job.Policy, job.Decision, job.Rules = agent.Role, rules.Version(), judgement.Decision, judgement.Rules
+	job.Tier, job.Discard = judgement.Tier, judgement.Discard
+	job.Hosts, job.Scopes = d.redactAll(judgement.Hosts), d.redactAll(judgement.Scopes)
+	job.Profile = cmp.Or(judgement.Profile, s.intent.Profile, config.DefaultProfile)
+	job.Timeout = cmp.Or(s.intent.Timeout, judgement.Timeout.Seconds(), wire.DefaultTimeout)
+	for _, need := range judgement.Needs {
+		job.Needs = append(job.Needs, string(need))
+	}
+	if judgement.Decision == wire.Deny {
+		return "", refuse(wire.StatusDenied, "%s", judgement.Message)
+	}
+	if unplaced != nil {
+		return "", unplaced
+	}
+	return judgement.Message, d.checkServable(ctx, *job, s.intent.Target)
+}
+
+func (d *Dispatcher) carriesMarker(in wire.Intent) bool {
+	for _, value := range in.Env {
+		if d.redactor.HasMarker([]byte(value)) {
+			return true
+		}
+	}
+	return slices.ContainsFunc([][]byte{[]byte(in.Command), []byte(in.Stdin), in.StdinBase64}, d.redactor.HasMarker)
+}
+
+func (d *Dispatcher) redactAll(texts []string) []string {
+	var redacted []string
+	for _, text := range texts {
+		text, _ = d.redactor.String(text)
+		redacted = append(redacted, text)
+	}
+	return redacted
+}
+
+// granted reports whether a remembered approval covers scope, and notes its use on the job.
+func (d *Dispatcher) granted(job *ledger.Job, scope string) bool {
+	for id, grant := range d.registry.Grants.All() {
+		if grant.Agent == job.Agent && grant.Workspace == job.Workspace &&
+			time.Now().Before(grant.Expires) && slices.Contains(grant.Scopes, scope) {
+			if !slices.Contains(job.Grants, id) {
+				job.Grants = append(job.Grants, id)
+			}
+			return true
+		}
+	}
+	return false
+}
+
+func (d *Dispatcher) spendRate(ctx context.Context, job ledger.Job) error {
+	rules, err := d.registry.Policy()
+	if err != nil {
+		return err
+	}
+	limits := rules.Limits(job.Agent, job.Role)
+	if limits.Rate == 0 {
+		return nil
+	}
+	// A repeat of a known id is answered from the ledger, and costs nothing.
+	if _, err := d.ledger.Last(ctx, job.Agent, job.ID); !errors.Is(err, ledger.ErrUnknown) {
+		return err
+	}
+	wait, err := d.registry.TakeTurn(ctx, job.Agent, limits.Rate, limits.Per)
+	if err != nil || wait == 0 {
+		return err
+	}
+	return refuse(wire.StatusDenied, "agent %s may submit %d jobs in %s; wait %s, then send this again under a new id",
+		job.Agent, limits.Rate, limits.Per, wait.Truncate(time.Second)+time.Second)
+}
+
+// whyWaiting explains a queued job that will not start soon, or returns "".
+func (d *Dispatcher) whyWaiting(job ledger.Job) string {
+	if pause, paused := d.registry.Paused(job.Agent, job.Workspace); paused {
+		return strings.TrimSuffix(fmt.Sprintf("waiting: operator %s has paused %s: %s", pause.Operator, describe(pause), pause.Reason), ": ")
+	}
+	if worker, known := d.registry.Workers.Get(job.Worker); known && !worker.Online() {
+		return fmt.Sprintf("waiting: worker %s, which serves workspace %s, is not taking jobs at present", worker.Name, job.Workspace)
+	}
+	return ""
+}
+
+func describe(pause registry.Pause) string {
+	if pause.Agent == "" && pause.Workspace == "" {
+		return "the fleet"
+	}
+	return strings.Replace(pause.Key(), ".", " ", 1)
+}
+
+// traceID returns the trace id of a W3C traceparent header, or a new one.
+func traceID(traceParent string) string {
+	id := make([]byte, 16)
+	if parts := strings.Split(traceParent, "-"); len(parts) >= 4 && strings.Trim(parts[1], "0") != "" {
+		if given, err := hex.DecodeString(parts[1]); err == nil && len(given) == len(id) {
+			return hex.EncodeToString(given)
+		}
+	}
+	rand.Read(id)
+	return hex.EncodeToString(id)
+}

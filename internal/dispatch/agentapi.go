@@ -1,0 +1,212 @@
+package dispatch
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json/v2"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/bus"
+	"github.com/sluice/sluice/internal/intent"
+	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/rpc"
+	"github.com/sluice/sluice/internal/workorder"
+	"github.com/sluice/sluice/wire"
+)
+
+func (d *Dispatcher) agentVerbs() map[string]rpc.Handler {
+	submit := func(until func(ledger.Event) bool) rpc.Handler {
+		return func(ctx context.Context, agent string, msg *nats.Msg) (any, error) {
+			id := cmp.Or(msg.Header.Get(wire.HeaderID), intent.ID(msg.Data), client.NewID())
+			return d.submit(ctx, &submission{agent: agent, id: id, text: msg.Data, header: msg.Header}, until)
+		}
+	}
+	return map[string]rpc.Handler{
+		string(wire.VerbRun):    submit(ended),
+		string(wire.VerbSubmit): submit(func(ledger.Event) bool { return true }),
+		string(wire.VerbCheck):  d.check,
+		string(wire.VerbUndo):   rpc.Typed(d.undo),
+		string(wire.VerbGet):    rpc.Typed(d.get),
+		string(wire.VerbFrames): rpc.Typed(d.replay),
+		string(wire.VerbCancel): rpc.Typed(func(ctx context.Context, agent string, r wire.JobRequest) (wire.Result, error) {
+			return d.cancel(ctx, agent, r.ID, "cancelled by the agent")
+		}),
+		string(wire.VerbDiff): rpc.Typed(func(ctx context.Context, agent string, r wire.DiffRequest) (wire.DiffReply, error) {
+			return d.diff(ctx, workorder.Diff{Agent: agent, ID: r.ID, Offset: r.Offset})
+		}),
+	}
+}
+
+func ended(event ledger.Event) bool { return event.Status.Final() }
+
+// submit puts an intent in its agent's stream, unless the id is known, and waits for its job.
+func (d *Dispatcher) submit(ctx context.Context, s *submission, until func(ledger.Event) bool) (wire.Result, error) {
+	if refusal, refused := wire.Refusal(s.agent, s.id, len(s.text)); refused {
+		return refusal, nil
+	}
+	s.parse()
+	digest := s.digest()
+	event, err := d.await(ctx, s.agent, s.id, func() error { return d.enqueue(ctx, s) },
+		func(e ledger.Event) bool { return e.Digest != digest || until(e) })
+	if err == nil && event.Digest != digest {
+		return wire.Result{
+			Type: wire.FrameResult, Seq: 1, ID: s.id, Agent: s.agent, Status: wire.StatusInvalid, TraceID: traceID(""),
+			Message: fmt.Sprintf("the id %s already belongs to another intent, whose job is unaffected; use a new id", s.id),
+		}, nil
+	}
+	return event.Result(), err
+}
+
+func (d *Dispatcher) enqueue(ctx context.Context, s *submission) error {
+	msg := &nats.Msg{Subject: wire.IntentSubject(s.agent, s.id), Data: s.text, Header: nats.Header{}}
+	for _, name := range []string{wire.HeaderTraceParent, wire.HeaderWorkspace} {
+		if value := s.header.Get(name); value != "" {
+			msg.Header.Set(name, value)
+		}
+	}
+	_, err := d.bus.JS.PublishMsg(ctx, msg)
+	if refused, ok := errors.AsType[*jetstream.APIError](err); ok {
+		return wire.BacklogFull(s.agent, refused.Description)
+	}
+	if errors.Is(err, jetstream.ErrNoStreamResponse) {
+		return rpc.Errorf(wire.ErrorUnavailable, "agent %s has no stream of intents; `sluice agent add %[1]s` makes one", s.agent)
+	}
+	return err
+}
+
+// await returns a job's state once it satisfies until. If the job is unknown, it calls create first.
+func (d *Dispatcher) await(ctx context.Context, agent, id string, create func() error, until func(ledger.Event) bool) (ledger.Event, error) {
+	moved := make(chan struct{}, 1)
+	replies, err := d.Conn.Subscribe(wire.ReplySubject(agent, id), func(msg *nats.Msg) {
+		if !bytes.HasPrefix(msg.Data, []byte(`{"type":"output"`)) {
+			select {
+			case moved <- struct{}{}:
+			default:
+			}
+		}
+	})
+	if err != nil {
+		return ledger.Event{}, err
+	}
+	defer replies.Unsubscribe() //nolint:errcheck // fails only if the connection is gone
+	for {
+		event, err := d.ledger.Last(ctx, agent, id)
+		if err == nil && until(event) {
+			return event, nil
+		}
+		if errors.Is(err, ledger.ErrUnknown) && create != nil {
+			if err := create(); err != nil {
+				return event, err
+			}
+		} else if err != nil && create != nil {
+			return event, err
+		}
+		create = nil
+		select {
+		case <-moved:
+		case <-time.After(bus.ReviewInterval):
+		case <-ctx.Done():
+			return event, rpc.Errorf(wire.ErrorUnavailable, "this dispatcher stopped waiting, but job %s goes on; ask for it by that id", id)
+		}
+	}
+}
+
+func (d *Dispatcher) check(ctx context.Context, agent string, msg *nats.Msg) (any, error) {
+	s := &submission{agent: agent, id: intent.ID(msg.Data), text: msg.Data, header: msg.Header}
+	if s.parse(); s.invalid != nil {
+		message, _ := d.redactor.String(s.invalid.Error())
+		return nil, rpc.Errorf(wire.ErrorBadRequest, "%s", message)
+	}
+	job := ledger.Job{Agent: agent}
+	message, err := d.judge(ctx, s, &job)
+	if refused, ok := errors.AsType[*refusal](err); ok {
+		job.Decision, message, err = cmp.Or(job.Decision, wire.Deny), refused.message, nil
+	}
+	message, _ = d.redactor.String(message)
+	return wire.Verdict{Decision: job.Decision, Tier: job.Tier, Rules: job.Rules, Message: message}, err
+}
+
+func (d *Dispatcher) undo(ctx context.Context, agent string, r wire.UndoRequest) (wire.Result, error) {
+	text, err := json.Marshal(wire.Intent{Action: wire.ActionUndo, Job: r.ID, Since: r.Since})
+	if err != nil {
+		return wire.Result{}, err
+	}
+	return d.submit(ctx, &submission{agent: agent, id: cmp.Or(r.UndoID, client.NewID()), text: text}, ended)
+}
+
+// lookup returns a job's state. One that is acknowledged but not yet judged has Step 0.
+func (d *Dispatcher) lookup(ctx context.Context, agent, id string) (ledger.Event, error) {
+	if err := errors.Join(wire.CheckName("agent name", agent), wire.CheckName("id", id)); err != nil {
+		return ledger.Event{}, err
+	}
+	event, err := d.ledger.Last(ctx, agent, id)
+	if !errors.Is(err, ledger.ErrUnknown) {
+		return event, err
+	}
+	s, err := d.stored(ctx, agent, id, 1)
+	if err == nil {
+		event = d.newJob(s)
+		event.Status = wire.StatusQueued
+		return event, nil
+	}
+	if errors.Is(err, jetstream.ErrMsgNotFound) || errors.Is(err, jetstream.ErrStreamNotFound) {
+		event, err = d.ledger.Last(ctx, agent, id) // it may have been judged and released meanwhile
+	}
+	if errors.Is(err, ledger.ErrUnknown) {
+		err = rpc.Errorf(wire.ErrorNotFound, "agent %s has no job %s", agent, id)
+	}
+	return event, err
+}
+
+// stored returns the first raw intent under id at or after a sequence of the agent's stream.
+func (d *Dispatcher) stored(ctx context.Context, agent, id string, from uint64) (*submission, error) {
+	intake, err := d.bus.Intake(ctx, agent)
+	if err != nil {
+		return nil, err
+	}
+	msg, err := intake.GetMsg(ctx, from, jetstream.WithGetMsgSubject(wire.IntentSubject(agent, id)))
+	if err != nil {
+		return nil, err
+	}
+	s := &submission{agent: agent, id: id, text: msg.Data, header: msg.Header, sequence: msg.Sequence, time: msg.Time}
+	s.parse()
+	return s, nil
+}
+
+func (d *Dispatcher) get(ctx context.Context, agent string, r wire.JobRequest) (wire.Result, error) {
+	event, err := d.lookup(ctx, agent, r.ID)
+	return event.Result(), err
+}
+
+func (d *Dispatcher) replay(ctx context.Context, agent string, r wire.FramesRequest) (wire.FramesReply, error) {
+	if event, err := d.lookup(ctx, agent, r.ID); err != nil || event.Step == 0 {
+		return wire.FramesReply{}, err
+	}
+	return d.frames.Replay(ctx, agent, r.ID, r.Seq)
+}
+
+func (d *Dispatcher) diff(ctx context.Context, order workorder.Diff) (wire.DiffReply, error) {
+	event, err := d.lookup(ctx, order.Agent, order.ID)
+	switch {
+	case err != nil:
+		return wire.DiffReply{}, err
+	case event.Outcome == nil && !event.Status.Final():
+		return wire.DiffReply{}, rpc.Errorf(wire.ErrorNotFound, "job %s has not finished running, so it has no changes yet", order.ID)
+	case event.Outcome == nil || event.Outcome.Totals == (wire.ChangeTotals{}):
+		return wire.DiffReply{}, nil
+	}
+	order.Workspace = event.Workspace
+	return ask[wire.DiffReply](ctx, d, event.Worker, workorder.VerbDiff, order)
+}
+
+// ask sends a request to one worker.
+func ask[Reply any](ctx context.Context, d *Dispatcher, worker string, verb workorder.Verb, request any) (Reply, error) {
+	return rpc.Call[Reply](ctx, d.Conn, workorder.Subject(worker, verb), request)
+}

@@ -1,0 +1,109 @@
+package dispatch
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/workorder"
+	"github.com/sluice/sluice/wire"
+)
+
+const (
+	// stopGrace is how long a worker has to end a cancelled job itself, with its output so far.
+	stopGrace   = 3 * time.Second
+	cancelWidth = 32
+)
+
+// cancel ends a job, unless it has ended or begun to commit, and returns how it stands.
+func (d *Dispatcher) cancel(ctx context.Context, agent, id, reason string) (wire.Result, error) {
+	ctx, cancel := context.WithTimeout(ctx, stepTimeout+stopGrace)
+	defer cancel()
+	reason += "; nothing was applied"
+	for asked := false; ; {
+		event, err := d.lookup(ctx, agent, id)
+		if err != nil || event.Status.Final() {
+			return event.Result(), err
+		}
+		if event.Status == wire.StatusRunning && !asked {
+			d.letWorkerStop(ctx, event.Job, reason)
+			asked = true
+			continue
+		}
+		if event.Kind == ledger.Committing {
+			return event.Result(), nil
+		}
+		if err := d.end(ctx, &event, wire.StatusCancelled, reason); !errors.Is(err, ledger.ErrLost) {
+			return event.Result(), err
+		}
+	}
+}
+
+func (d *Dispatcher) letWorkerStop(ctx context.Context, job ledger.Job, reason string) {
+	ctx, cancel := context.WithTimeout(ctx, stopGrace)
+	defer cancel()
+	order := workorder.Job{Agent: job.Agent, ID: job.ID, Reason: reason}
+	if stopping, _ := ask[bool](ctx, d, job.Worker, workorder.VerbStop, order); stopping {
+		// However the wait ends, the caller reads the job again.
+		_, _ = d.await(ctx, job.Agent, job.ID, nil, func(e ledger.Event) bool { return e.Status != wire.StatusRunning })
+	}
+}
+
+// openJobs lists the ids whose raw intents an agent's stream still holds.
+func (d *Dispatcher) openJobs(ctx context.Context, agent string) ([]string, error) {
+	intake, err := d.bus.Intake(ctx, agent)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	info, err := intake.Info(ctx, jetstream.WithSubjectFilter(wire.IntentSubject(agent, "*")))
+	if err != nil {
+		return nil, err
+	}
+	var ids []string
+	for subject := range info.State.Subjects {
+		if _, id, _ := strings.CutLast(subject, "."); wire.ValidName(id) {
+			ids = append(ids, id)
+		}
+	}
+	return ids, nil
+}
+
+// cancelAll ends an agent's unfinished jobs, and returns how many. The running ones go last, so
+// that no waiting job starts in a slot that one of them frees.
+func (d *Dispatcher) cancelAll(ctx context.Context, agent, reason string) (int, error) {
+	ids, err := d.openJobs(ctx, agent)
+	if err != nil {
+		return 0, err
+	}
+	var cancelled atomic.Int64
+	for _, spared := range []wire.Status{wire.StatusRunning, ""} {
+		var group errgroup.Group
+		group.SetLimit(cancelWidth)
+		for _, id := range ids {
+			group.Go(func() error {
+				event, err := d.lookup(ctx, agent, id)
+				if err != nil || event.Status.Final() || event.Status == spared {
+					return err
+				}
+				result, err := d.cancel(ctx, agent, id, reason)
+				if result.Status == wire.StatusCancelled {
+					cancelled.Add(1)
+				}
+				return err
+			})
+		}
+		if err := group.Wait(); err != nil {
+			return int(cancelled.Load()), err
+		}
+	}
+	return int(cancelled.Load()), nil
+}

@@ -1,0 +1,207 @@
+package dispatch
+
+import (
+	"context"
+	"encoding/json/v2"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sluice/sluice/internal/bus"
+	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/registry"
+	"github.com/sluice/sluice/internal/workorder"
+	"github.com/sluice/sluice/wire"
+)
+
+// maxAttempts bounds how often a job that a crash cut off is started.
+const maxAttempts = 3
+
+// handle takes one delivery of an intent, the first or a later one.
+func (d *Dispatcher) handle(msg jetstream.Msg) {
+	meta, err := msg.Metadata()
+	if err != nil {
+		return
+	}
+	agent, id, _ := strings.Cut(strings.TrimPrefix(msg.Subject(), "sluice.intents."), ".")
+	if !wire.ValidName(id) {
+		refusal, _ := wire.Refusal(agent, id, 0)
+		d.frames.Send(agent, id, refusal)
+		_ = msg.Ack() // or it is refused again
+		return
+	}
+	s := &submission{
+		agent: agent, id: id, text: msg.Data(), header: msg.Headers(),
+		sequence: meta.Sequence.Stream, time: meta.Timestamp, receipt: msg.Reply(),
+	}
+	s.parse()
+	ctx, cancel := context.WithTimeout(d.ctx, stepTimeout)
+	defer cancel()
+	event, finished, err := d.advance(ctx, s, meta.NumDelivered == 1)
+	if err == nil && finished {
+		err = d.release(ctx, s, msg)
+	}
+	if err != nil && !errors.Is(err, ledger.ErrLost) && d.ctx.Err() == nil {
+		event.Agent, event.ID = agent, id
+		event.Log(d.Log, slog.LevelWarn, "job left for its next review", "error", err)
+	}
+}
+
+// advance does what is due for a submission, and reports whether its raw text can go.
+func (d *Dispatcher) advance(ctx context.Context, s *submission, likelyNew bool) (event ledger.Event, finished bool, err error) {
+	err = ledger.ErrUnknown
+	if !likelyNew {
+		event, err = d.ledger.Last(ctx, s.agent, s.id)
+	}
+	if errors.Is(err, ledger.ErrUnknown) {
+		if event, err = d.admit(ctx, s); err == nil && event.Status.Final() {
+			return event, true, nil
+		}
+		if errors.Is(err, ledger.ErrLost) {
+			event, err = d.ledger.Last(ctx, s.agent, s.id)
+		}
+	}
+	if err != nil {
+		return event, false, err
+	}
+	if event.Intake != s.sequence || !event.Submitted.Equal(s.time) { // a second intent under this id
+		if event.Status.Final() && event.Digest == s.digest() {
+			d.frames.Tell(event)
+		}
+		return event, true, nil
+	}
+	if event.Status.Final() {
+		sent, err := d.frames.LastSeq(ctx, s.agent, s.id)
+		if sent < event.Frame { // whoever ended the job did not live to say so
+			d.frames.Tell(event)
+		}
+		return event, true, err
+	}
+	err = d.review(ctx, &event, s)
+	return event, err == nil && event.Status.Final(), err
+}
+
+// release drops a raw intent. One that holds a secret is overwritten on disk as well.
+func (d *Dispatcher) release(ctx context.Context, s *submission, msg jetstream.Msg) error {
+	if d.newJob(s).Sensitive {
+		intake, err := d.bus.Intake(ctx, s.agent)
+		if err == nil {
+			err = intake.SecureDeleteMsg(ctx, s.sequence)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return msg.Ack()
+}
+
+// review moves an unfinished job on, if anything is due, and updates event to match.
+func (d *Dispatcher) review(ctx context.Context, event *ledger.Event, s *submission) error {
+	waited, limits := time.Since(event.Since), d.Config.Dispatcher
+	switch event.Kind {
+	case ledger.Queued:
+		if waited < time.Duration(limits.QueueTimeout) {
+			return d.offer(*event, s)
+		}
+		return d.end(ctx, event, wire.StatusExpired, fmt.Sprintf("no worker started the job within %s; nothing was applied", limits.QueueTimeout))
+	case ledger.Held, ledger.Announced:
+		if waited < time.Duration(limits.ApprovalTimeout) {
+			d.announce(*event)
+			return nil
+		}
+		return d.end(ctx, event, wire.StatusExpired, fmt.Sprintf("no operator approved the job within %s; nothing was applied", limits.ApprovalTimeout))
+	case ledger.Started, ledger.Streaming:
+		if lost, err := d.workerLost(ctx, event.Job); err != nil || !lost {
+			return err
+		}
+		return d.rescue(ctx, event, s)
+	}
+	return nil // a committing job is for its worker alone to roll forward
+}
+
+// rescue retries a job whose worker is gone if nobody can tell that it ran, and otherwise ends it.
+func (d *Dispatcher) rescue(ctx context.Context, event *ledger.Event, s *submission) error {
+	unseen := event.Kind == ledger.Started && len(event.Needs) == 0 && len(event.Hosts) == 0
+	onlyCommitLeft := event.Outcome != nil
+	if event.Attempt >= maxAttempts || !unseen && !onlyCommitLeft {
+		return d.end(ctx, event, wire.StatusInterrupted, fmt.Sprintf(
+			"worker %s stopped while the job ran (attempt %d); nothing was applied, so send it again under a new id", event.Worker, event.Attempt))
+	}
+	d.notifyWorker(event.Job, "it was given to another worker")
+	*event = event.Enter(ledger.Queued, wire.StatusQueued, fmt.Sprintf("worker %s stopped; trying again", event.Worker))
+	if err := d.record(ctx, event); err != nil {
+		return err
+	}
+	return d.offer(*event, s)
+}
+
+// end gives a job its final status over the head of any worker, which can then commit nothing.
+func (d *Dispatcher) end(ctx context.Context, event *ledger.Event, status wire.Status, message string) error {
+	if event.Kind == ledger.Streaming {
+		sent, err := d.frames.LastSeq(ctx, event.Agent, event.ID)
+		if err != nil {
+			return err
+		}
+		event.Frame = max(event.Frame, sent)
+	}
+	*event = event.Enter(ledger.Ended, status, message)
+	if err := d.record(ctx, event); err != nil {
+		return err
+	}
+	d.notifyWorker(event.Job, message)
+	return nil
+}
+
+// notifyWorker tells a job's worker, if it is listening, that it no longer has the job.
+func (d *Dispatcher) notifyWorker(job ledger.Job, reason string) {
+	if job.Worker != "" {
+		data, _ := json.Marshal(workorder.Job{Agent: job.Agent, ID: job.ID, Reason: reason})
+		_ = d.Conn.Publish(workorder.Subject(job.Worker, workorder.VerbStop), data) // the ledger fences it anyway
+	}
+}
+
+// workerLost reports whether the process that claimed a job has gone.
+func (d *Dispatcher) workerLost(ctx context.Context, job ledger.Job) (bool, error) {
+	worker, known, err := d.registry.Workers.Fetch(ctx, job.Worker)
+	if err != nil {
+		return false, err
+	}
+	if known && (worker.Instance != job.Instance || worker.Stopped) {
+		return true, nil
+	}
+	return d.silence.observe(job.Worker, worker.Seen, d.Conn.Stats().Reconnects) > registry.SilenceLimit, nil
+}
+
+// silenceWatch times how long a worker's heartbeat has stood still, by this dispatcher's own
+// clock, and only while this dispatcher could have heard it.
+type silenceWatch struct {
+	mu      sync.Mutex
+	workers map[string]silence
+}
+
+type silence struct {
+	heartbeat   time.Time
+	reconnects  uint64
+	first, last time.Time
+}
+
+func (w *silenceWatch) observe(worker string, heartbeat time.Time, reconnects uint64) time.Duration {
+	const lookedAway = 15 * bus.ReviewInterval
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	now, s := time.Now(), w.workers[worker]
+	if !s.heartbeat.Equal(heartbeat) || s.reconnects != reconnects || now.Sub(s.last) > lookedAway {
+		s = silence{heartbeat: heartbeat, reconnects: reconnects, first: now}
+	}
+	s.last = now
+	if w.workers == nil {
+		w.workers = map[string]silence{}
+	}
+	w.workers[worker] = s
+	return now.Sub(s.first)
+}

@@ -1,0 +1,14 @@
+package intent
+
+import "github.com/sluice/sluice/wire"
+
+// Describe returns what a parsed intent asks for, as a person would type it. It is not redacted.
+func Describe(in wire.Intent) string {
+	switch {
+	case in.Action == wire.ActionUndo && in.Since:
+		return "undo --since " + in.Job
+	case in.Action == wire.ActionUndo:
+		return "undo " + in.Job
+	}
+	return in.Command
+}

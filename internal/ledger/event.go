@@ -1,0 +1,181 @@
+// Package ledger is the record of every job, and the only place where a job changes state.
+// A step is one event, appended by compare-and-set, so of two racing writers one wins.
+package ledger
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/wire"
+)
+
+// Kind names a step in a job's life.
+type Kind string
+
+// The steps.
+const (
+	Queued     Kind = "queued"     // allowed, approved, or to be tried again
+	Held       Kind = "held"       // waits for an operator
+	Announced  Kind = "announced"  // the webhook has been told of the wait
+	Started    Kind = "started"    // a worker has claimed it
+	Streaming  Kind = "streaming"  // output is about to leave, so it cannot be retried
+	Committing Kind = "committing" // from here on it is only rolled forward
+	Ended      Kind = "ended"
+)
+
+// follows reports whether a job may take step k after step previous, which is empty for a new job.
+func (k Kind) follows(previous Kind) bool {
+	allowed := map[Kind][]Kind{
+		Queued:     {"", Held, Announced, Started},
+		Held:       {"", Started, Streaming},
+		Announced:  {Held},
+		Started:    {Queued},
+		Streaming:  {Started},
+		Committing: {Started, Streaming},
+		Ended:      {"", Queued, Held, Announced, Started, Streaming, Committing},
+	}
+	return slices.Contains(allowed[k], previous)
+}
+
+// Job is what is known of a job at one step. It holds no secret.
+type Job struct {
+	Agent     string    `json:"agent"`
+	ID        string    `json:"id"`
+	TraceID   string    `json:"trace_id"`
+	Submitted time.Time `json:"submitted"`
+	// Digest tells a repeat of the intent from another one under the same id.
+	Digest string `json:"digest"`
+	// Intake is the raw intent's sequence in the agent's stream.
+	Intake uint64 `json:"intake"`
+	// Sensitive is set if the raw intent holds a secret, and must be overwritten when it goes.
+	Sensitive bool `json:"sensitive,omitzero"`
+	// Summary is the start of the redacted command.
+	Summary string `json:"summary,omitzero"`
+
+	Role     string        `json:"role,omitzero"`
+	Decision wire.Decision `json:"decision,omitzero"`
+	Policy   string        `json:"policy,omitzero"`
+	Rules    []string      `json:"rules,omitempty"`
+	Tier     wire.Tier     `json:"tier,omitzero"`
+	Profile  string        `json:"profile,omitzero"`
+	// Timeout is in seconds.
+	Timeout float64  `json:"timeout,omitzero"`
+	Hosts   []string `json:"hosts,omitempty"`
+	// Needs lists what the job requires beyond a closed sandbox.
+	Needs []string `json:"needs,omitempty"`
+	// Grants are the remembered approvals that spared it a question.
+	Grants []string `json:"grants,omitempty"`
+	// Scopes are the kinds of action that approving the job can be remembered for.
+	Scopes []string `json:"scopes,omitempty"`
+	// Discard is set when the role's changes are never applied.
+	Discard bool `json:"discard,omitzero"`
+	// Approver is who last approved or rejected the job.
+	Approver string `json:"approver,omitzero"`
+	// Undoes is the first job that an undo takes back.
+	Undoes string `json:"undoes,omitzero"`
+
+	// Workspace is empty for a job in a scratch folder.
+	Workspace string `json:"workspace,omitzero"`
+	// Worker serves the workspace or, for a scratch job, last claimed it.
+	Worker string `json:"worker,omitzero"`
+	// Instance tells one run of the worker's process from the next.
+	Instance string `json:"instance,omitzero"`
+	Attempt  int    `json:"attempt,omitzero"`
+
+	Status wire.Status `json:"status"`
+	// Since is when the job entered its status.
+	Since   time.Time `json:"since"`
+	Message string    `json:"message,omitzero"`
+	// Frame is the seq of the last frame sent, counting the one that tells of this step.
+	Frame uint64 `json:"frame"`
+}
+
+// Event is one step of a job. A job's last event is its state.
+type Event struct {
+	Version int       `json:"v"`
+	Kind    Kind      `json:"kind"`
+	Time    time.Time `json:"time"`
+	// Step counts the job's events from 1.
+	Step int `json:"step"`
+	Job
+	// Intent is the text that the agent sent, redacted. Only the first event has it.
+	Intent string `json:"intent,omitzero"`
+	// Outcome is what the command did, once it has run.
+	Outcome *Outcome `json:"outcome,omitzero"`
+	// Nonce lets a writer whose ack was lost recognise its own event.
+	Nonce string `json:"nonce"`
+
+	// Revision is the event's sequence in the stream; for an unwritten event, that of the one before.
+	Revision uint64 `json:"-"`
+	previous Kind
+}
+
+// Outcome is the part of a result that comes from running the command.
+type Outcome struct {
+	// Status and Message are what the job ends with if its changes are applied.
+	Status     wire.Status       `json:"status"`
+	Message    string            `json:"message,omitzero"`
+	ExitCode   *int              `json:"exit_code,omitzero"`
+	Stdout     string            `json:"stdout,omitzero"`
+	Stderr     string            `json:"stderr,omitzero"`
+	StdoutCut  int64             `json:"stdout_cut,omitzero"`
+	StderrCut  int64             `json:"stderr_cut,omitzero"`
+	Truncated  bool              `json:"truncated,omitzero"`
+	Redactions int               `json:"redactions,omitzero"`
+	Backend    string            `json:"backend,omitzero"`
+	Changes    []wire.Change     `json:"changes,omitempty"`
+	Totals     wire.ChangeTotals `json:"change_totals,omitzero"`
+	Applied    bool              `json:"applied,omitzero"`
+	DurationMS int64             `json:"duration_ms"`
+}
+
+// Next returns the unwritten event that follows e, with the same status. A new job starts from
+// an Event that has only Job and Intent.
+func (e Event) Next(kind Kind) Event {
+	if e.Step > 0 {
+		e.Intent = ""
+	}
+	e.previous, e.Kind, e.Time = e.Kind, kind, time.Now().UTC()
+	e.Step++
+	return e
+}
+
+// Enter is [Event.Next] with a new status, which takes the next frame number.
+func (e Event) Enter(kind Kind, status wire.Status, message string) Event {
+	e = e.Next(kind)
+	e.Status, e.Message, e.Since = status, message, e.Time
+	e.Frame++
+	return e
+}
+
+// Entered reports whether the event changed the status.
+func (e Event) Entered() bool { return e.Since.Equal(e.Time) }
+
+// Result returns the job's result or, if it has not ended, its present status.
+func (e Event) Result() wire.Result {
+	result := wire.Result{
+		Type: wire.FrameStatus, Seq: e.Frame, ID: e.ID, Agent: e.Agent, Status: e.Status, Tier: e.Tier,
+		Worker: e.Worker, Workspace: e.Workspace, Rules: e.Rules, Message: e.Message, TraceID: e.TraceID,
+	}
+	if e.Status.Final() {
+		result.Type = wire.FrameResult
+	}
+	if o := e.Outcome; o != nil {
+		result.ExitCode, result.Backend, result.DurationMS = o.ExitCode, o.Backend, o.DurationMS
+		result.Stdout, result.StdoutCut, result.Stderr, result.StderrCut = o.Stdout, o.StdoutCut, o.Stderr, o.StderrCut
+		result.Truncated, result.Redactions = o.Truncated, o.Redactions
+		result.Changes, result.ChangeTotals, result.Applied = o.Changes, o.Totals, o.Applied
+	}
+	return result
+}
+
+// Applied reports whether the job changed its workspace.
+func (e Event) Applied() bool { return e.Outcome != nil && e.Outcome.Applied }
+
+// Log writes one line about the job, with its ids. Callers pass no command or output.
+func (j *Job) Log(log *slog.Logger, level slog.Level, message string, args ...any) {
+	ids := []any{"agent", j.Agent, "job", j.ID, "trace_id", j.TraceID}
+	log.Log(context.Background(), level, message, append(ids, args...)...)
+}
