@@ -70,7 +70,7 @@ func formatRules() []rule {
 	for name := range strings.FieldsSeq("api_key apikey client_secret clientsecret access_token auth_token authtoken refresh_token private_token accountkey bearer") {
 		rules = append(rules, assignmentRule(name, "api-key", bearer, 20, looksRandom))
 	}
-	for name := range strings.FieldsSeq("PASSWORD= PASSWD= SECRET= TOKEN= API_KEY= SECRET_KEY= ACCESS_KEY=") {
+	for name := range strings.FieldsSeq("PASSWORD PASSWD SECRET TOKEN API_KEY SECRET_KEY ACCESS_KEY") {
 		rules = append(rules, variableRule(name))
 	}
 	return rules
@@ -206,24 +206,24 @@ func findAuthorization(s *scanner, i int) int {
 	return 0
 }
 
-// variableRule finds NAME=value as env and .env files have it. Source code has spaces around
-// its = or names in lower case.
+// variableRule finds NAME=value as env and .env files have it, and "NAME": "value" as an intent's
+// env does. Source code has spaces around its = or names in lower case.
 func variableRule(name string) rule {
+	joiners := []string{`="`, `='`, `=\"`, `":"`, `": "`, "="}
 	return rule{name, "secret", func(s *scanner, i int) int {
 		if !s.has(i, name) {
 			return 0
 		}
-		start := i + len(name)
-		if s.has(start, `\"`) {
-			start += 2
-		} else if quote := s.at(start); quote == '"' || quote == '\'' {
-			start++
+		form := slices.IndexFunc(joiners, func(joiner string) bool { return s.has(i+len(name), joiner) })
+		if form < 0 {
+			return 0
 		}
+		start := i + len(name) + len(joiners[form])
 		s.start = start
 		end := s.run(shellWord, start, maxToken)
 		value := sample(s.data[start:end])
 		// What follows may be the next command, and hiding that would mislead whoever reads it.
-		if stop := bytes.IndexAny(value, ";|&"); stop >= 0 && start == i+len(name) {
+		if stop := bytes.IndexAny(value, ";|&"); stop >= 0 && joiners[form] == "=" {
 			value, end = value[:stop], start+stop
 		}
 		if !looksLikeSecret(value) || !mixesLettersAndDigits(value) || slices.Contains(value, '(') || slices.Contains(value, '[') {

@@ -95,12 +95,24 @@ func fileSecrets(path string) ([]string, error) {
 	}
 	for line := range strings.Lines(text) {
 		name, value := splitSetting(line)
-		if namesSecret(name) && looksLikeSecret([]byte(value)) || name == "" && len(value) >= minGuessedLength ||
-			looksLikeSecret([]byte(value)) && looksRandom([]byte(value)) {
+		if secretSetting(name, []byte(value)) {
 			secrets = append(secrets, value)
 		}
 	}
 	return secrets, nil
+}
+
+func secretSetting(name string, value []byte) bool {
+	switch {
+	case name == "":
+		return len(value) >= minGuessedLength
+	case !namesSecret(name):
+		return looksLikeSecret(value) && looksRandom(value)
+	case len(value) < minGuessedLength:
+		return len(value) >= MinSecretLength && mixesLettersAndDigits(value)
+	default:
+		return looksLikeSecret(value)
+	}
 }
 
 // splitSetting reads a line of a .env, INI, YAML or JSON file. A line that is one bare word has

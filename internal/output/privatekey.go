@@ -25,7 +25,7 @@ func findPrivateKey(s *scanner, i int) int {
 	if at == 0 {
 		return 0
 	}
-	end := 0
+	end, lastWasFull := 0, false
 	for gapEnd := at + maxKeyGap; at < gapEnd && at < i+maxPrivateKey && s.at(at) != 0; {
 		if s.has(at, pemBegin) {
 			break
@@ -39,9 +39,10 @@ func findPrivateKey(s *scanner, i int) int {
 		next := s.run(keyBody, at, maxToken)
 		line := bytes.TrimRight(s.data[at:next], `\`)
 		// A key that was cut off can end in a short line.
-		cutOff := end > 0 && at-end <= len("\r\n+") && looksRandom(line)
-		if len(line) >= minKeyLine && (end > 0 || mixesCase(line)) || cutOff {
-			end = at + len(line)
+		adjacent := lastWasFull && at-end <= len("\r\n-")
+		full := len(line) >= minKeyLine && (adjacent || mixesCase(line))
+		if full || adjacent && len(line) > 1 && (mixesCase(line[1:]) || mixesLettersAndDigits(line)) {
+			end, lastWasFull = at+len(line), full
 			gapEnd = end + maxKeyGap
 		}
 		at = max(next, at+1)
