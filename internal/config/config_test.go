@@ -101,6 +101,8 @@ func TestErrorsNameTheLineOrVariable(t *testing.T) {
 		{"", "SLUICE_WORKER_SLOTS=many", "SLUICE_WORKER_SLOTS: expected a whole number"},
 		{"", "SLUICE_WORKER_POOLS=a,b.c", "SLUICE_WORKER_POOLS: expected a name"},
 		{"", "SLUICE_WORKER_WORKSPACES=/srv", "SLUICE_WORKER_WORKSPACES: "},
+		{"log: {level: loud}", "", "conf/c.yaml:1: log.level: expected debug, info, warn or error"},
+		{"worker: {workspaces: [{name: a, path: x, agents: ['*', 'a*']}]}", "", "conf/c.yaml:1: worker.workspaces.0.agents.1: expected a name"},
 		{"listen: 4222", "", "conf/c.yaml:1: listen: expected HOST:PORT"},
 		{"nats: {url: 'http://u:hunter2@h'}", "", "conf/c.yaml:1: nats.url: expected a URL"},
 		{"nats: {cert: c}", "", "conf/c.yaml:1: nats.cert: needs nats.key"},

@@ -103,7 +103,9 @@ func (l *loader) validateWorker(w Worker) {
 		}
 		names[workspace.Name], paths[workspace.Path] = true, true
 		for j, agent := range workspace.Agents {
-			l.validateName(fmt.Sprintf("%s.agents.%d", key, j), agent)
+			if agent != "*" {
+				l.validateName(fmt.Sprintf("%s.agents.%d", key, j), agent)
+			}
 		}
 	}
 }

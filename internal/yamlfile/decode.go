@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"encoding"
 	"fmt"
+	"log/slog"
 	"maps"
 	"math"
 	"reflect"
@@ -183,8 +184,12 @@ func Fields(value reflect.Value) map[string]reflect.Value {
 
 // SetScalar sets a string, boolean, number or [encoding.TextUnmarshaler] from its text.
 func SetScalar(into reflect.Value, text string) error {
-	if target, ok := into.Addr().Interface().(encoding.TextUnmarshaler); ok {
-		return target.UnmarshalText([]byte(text))
+	if target, ok := reflect.TypeAssert[encoding.TextUnmarshaler](into.Addr()); ok {
+		err := target.UnmarshalText([]byte(text))
+		if _, level := target.(*slog.Level); level && err != nil {
+			return fmt.Errorf("expected debug, info, warn or error, found %.80q", text)
+		}
+		return err
 	}
 	switch {
 	case into.Kind() == reflect.String:

@@ -140,7 +140,24 @@ func (s *Source) syntaxError(err error, data []byte) error {
 	if load.ContextMsg != "" && load.ContextMark.Line > 0 && load.ContextMark.Line != line {
 		message += fmt.Sprintf(" (%s that starts on line %d)", load.ContextMsg, load.ContextMark.Line)
 	}
-	return s.errorAt(line, "", "%s", message)
+	return s.errorAt(line, "", "%s%s", message, likelyCause(data, line))
+}
+
+// likelyCause looks at a bad line, and the one before it, for what editors and pasting leave.
+func likelyCause(data []byte, line int) string {
+	number := 0
+	for text := range bytes.Lines(data) {
+		switch number++; {
+		case number < line-1 || number > line:
+		case bytes.HasPrefix(bytes.TrimLeft(text, " "), []byte("\t")):
+			return "; indent with spaces, not tabs"
+		case bytes.HasPrefix(text, []byte("```")):
+			return "; remove the Markdown fence"
+		case bytes.ContainsRune(text, '\u00a0'):
+			return fmt.Sprintf("; line %d has a non-breaking space", number)
+		}
+	}
+	return ""
 }
 
 // fits walks node through its aliases until depth or budget runs out, as a cycle makes them do.
