@@ -3,6 +3,7 @@ package sandbox
 
 import (
 	"context"
+	"errors"
 	"io"
 	"time"
 )
@@ -12,6 +13,15 @@ const (
 	WorkspaceDir = "/workspace"
 	HomeDir      = "/home/agent"
 	TmpDir       = "/tmp"
+)
+
+// Errors of [Sandbox.Run] that blame the command and not the sandbox. Nothing has run.
+var (
+	// ErrWorkingDir means that Command.Dir is missing, or is outside the workspace and /tmp
+	// once symlinks are resolved.
+	ErrWorkingDir = errors.New("bad working directory")
+	// ErrBadCommand means that no process could be given this script or environment.
+	ErrBadCommand = errors.New("bad command")
 )
 
 // Limit names one resource bound, as a config file spells it.

@@ -1,0 +1,259 @@
+package native
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sluice/sluice/internal/sandbox"
+	"github.com/sluice/sluice/internal/sandbox/guest"
+	"github.com/sluice/sluice/internal/sandbox/native/cgroup"
+	"github.com/sluice/sluice/internal/sandbox/pathset"
+	"github.com/sluice/sluice/internal/sandbox/toolchain"
+)
+
+// zygoteStartTimeout ends the wait for a program that does not call [Init].
+const zygoteStartTimeout = 30 * time.Second
+
+var errClosed = errors.New("the sandbox backend is closed")
+
+// Options configures a [Backend].
+type Options struct {
+	// Hidden lists files and folders that no sandbox may see, wherever they lie. A workspace
+	// or cache inside a hidden folder is still shown, since its Spec names it.
+	Hidden []string
+	// Environ is the worker's environment. It only serves to find toolchains.
+	Environ []string
+	Log     *slog.Logger
+}
+
+// Backend builds native sandboxes.
+type Backend struct {
+	config  config
+	hidden  []string
+	tools   toolchain.Set
+	cgroups *cgroup.Tree
+	log     *slog.Logger
+
+	mu     sync.Mutex // guards the rest
+	zygote *zygoteProcess
+	closed bool
+}
+
+// New starts a backend. Its error says how to fix a host that cannot isolate commands.
+func New(opts Options) (*Backend, error) {
+	return newBackend(opts, cgroup.Open(), landlockVersion())
+}
+
+func newBackend(opts Options, cgroups *cgroup.Tree, landlock int) (_ *Backend, err error) {
+	defer func() {
+		if err != nil {
+			err = errors.Join(err, cgroups.Close())
+		}
+	}()
+	b := &Backend{tools: toolchain.Discover(opts.Environ), cgroups: cgroups, log: opts.Log}
+	if b.log == nil {
+		b.log = slog.New(slog.DiscardHandler)
+	}
+	for _, path := range slices.Concat(opts.Hidden, b.tools.Secrets) {
+		if path == "" {
+			continue
+		}
+		if path, err = filepath.Abs(path); err != nil {
+			return nil, err
+		}
+		b.hidden = append(b.hidden, path)
+	}
+	bash, err := findBash(b.tools)
+	if err != nil {
+		return nil, err
+	}
+	env := guest.Env()
+	maps.Copy(env, b.tools.Env)
+	// The real PATH comes with the command. While it starts, bash must not search the
+	// workspace: an overlay would remember the misses after the host had added the files.
+	env["PATH"], env["SHELL"], env["BASH_ENV"] = filepath.Dir(bash), bash, startupFile
+	b.config = config{Bash: bash, Entries: b.tools.Entries, Cgroups: cgroups.Hierarchies, IDs: availableIDs(), Landlock: landlock}
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		b.config.Env = append(b.config.Env, name+"="+env[name])
+	}
+	if b.zygote, err = startZygote(b.config); err != nil {
+		return nil, err
+	}
+	return b, nil
+}
+
+// findBash prefers the system's bash to one that a job could have put on PATH.
+func findBash(tools toolchain.Set) (string, error) {
+	for _, dir := range append([]string{"/bin", "/usr/bin"}, tools.Path...) {
+		if path, err := exec.LookPath(filepath.Join(dir, "bash")); err == nil && pathset.Covers(tools.Entries, path) {
+			return path, nil
+		}
+	}
+	return "", errors.New("bash was not found: " + fixBash)
+}
+
+// Name returns "native".
+func (b *Backend) Name() string { return "native" }
+
+// Prepare returns once bash is waiting for its command.
+func (b *Backend) Prepare(ctx context.Context, spec sandbox.Spec) (sandbox.Sandbox, error) {
+	s, err := b.prepare(ctx, spec)
+	if err != nil {
+		return nil, fmt.Errorf("prepare a sandbox for %s: %w", spec.Workspace, err)
+	}
+	return s, nil
+}
+
+func (b *Backend) prepare(ctx context.Context, spec sandbox.Spec) (*box, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	req, stamps, err := b.plan(spec)
+	if err != nil {
+		return nil, err
+	}
+	for attempt := 1; ; attempt++ {
+		z, err := b.liveZygote()
+		if err != nil {
+			return nil, err
+		}
+		s := &box{backend: b, request: req, stamps: stamps}
+		// A zygote that was killed a moment ago shows only when it fails to answer.
+		if err = s.connect(ctx, z); err == nil {
+			return s, nil
+		} else if !errors.Is(err, errZygoteGone) || attempt == 2 || !z.endsSoon() {
+			return nil, err
+		}
+	}
+}
+
+// liveZygote returns the zygote, after replacing one that has died.
+func (b *Backend) liveZygote() (*zygoteProcess, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.closed {
+		return nil, errClosed
+	}
+	select {
+	case <-b.zygote.ended:
+		b.log.Warn("the sandbox zygote ended; starting another", "cause", b.zygote.cause)
+		z, err := startZygote(b.config)
+		if err != nil {
+			return nil, err
+		}
+		b.zygote.stop()
+		b.zygote = z
+	default:
+	}
+	return b.zygote, nil
+}
+
+// Close ends every sandbox. Each must still be closed to release its descriptors.
+func (b *Backend) Close() error {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.closed {
+		return nil
+	}
+	b.closed = true
+	b.zygote.stop()
+	return b.cgroups.Close()
+}
+
+// zygoteProcess is the worker's handle on a zygote.
+type zygoteProcess struct {
+	process *os.Process
+	socket  *os.File
+	// ended is closed, after cause is set, when the zygote and all its sandboxes are gone.
+	ended chan struct{}
+	cause error
+}
+
+func startZygote(cfg config) (*zygoteProcess, error) {
+	ours, theirs, err := socketPair()
+	if err != nil {
+		return nil, err
+	}
+	z := &zygoteProcess{socket: pollable(ours, "zygote"), ended: make(chan struct{})}
+	inherited := os.NewFile(uintptr(theirs), "worker")
+	attr := &syscall.SysProcAttr{Setsid: true, Cloneflags: unix.CLONE_NEWPID | unix.CLONE_NEWNS}
+	if cfg.IDs > 0 {
+		attr.Credential = &syscall.Credential{} // drops root's supplementary groups
+	} else {
+		attr.Cloneflags |= unix.CLONE_NEWUSER
+		attr.UidMappings = []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}}
+		attr.GidMappings = []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}}
+	}
+	cmd := &exec.Cmd{
+		Path: "/proc/self/exe", Args: []string{zygoteName}, Env: []string{}, Dir: "/",
+		Stderr: os.Stderr, ExtraFiles: []*os.File{inherited}, SysProcAttr: attr,
+	}
+	err = cmd.Start()
+	inherited.Close()
+	if err != nil {
+		z.socket.Close()
+		return nil, fmt.Errorf("%w: %w: %s", errNoNamespaces, err, fixNamespaces())
+	}
+	z.process = cmd.Process
+	go func() {
+		z.cause = cmd.Wait()
+		close(z.ended)
+	}()
+
+	var answer reply
+	if err = errors.Join(z.socket.SetReadDeadline(time.Now().Add(zygoteStartTimeout)), z.send(cfg)); err == nil {
+		_, err = receive(z.socket, &answer)
+	}
+	if err != nil {
+		err = fmt.Errorf("the sandbox zygote did not answer (main must call native.Init first): %w", err)
+	} else if answer.Error != "" {
+		err = fmt.Errorf("%w: %s: %s", errNoNamespaces, answer.Error, fixNamespaces())
+	}
+	if err != nil {
+		z.stop()
+		return nil, err
+	}
+	return z, nil
+}
+
+// send waits in Go's poller while the zygote's queue is full.
+func (z *zygoteProcess) send(message any, fds ...int) error {
+	raw, err := z.socket.SyscallConn()
+	if err != nil {
+		return err
+	}
+	if closed := raw.Write(func(fd uintptr) bool {
+		err = send(int(fd), message, fds...)
+		return !errors.Is(err, unix.EAGAIN)
+	}); closed != nil {
+		return closed
+	}
+	return err
+}
+
+func (z *zygoteProcess) endsSoon() bool {
+	select {
+	case <-z.ended:
+		return true
+	case <-time.After(time.Second):
+		return false
+	}
+}
+
+func (z *zygoteProcess) stop() {
+	_ = z.process.Kill() // fails only if it has ended
+	<-z.ended
+	z.socket.Close()
+}

@@ -1,0 +1,247 @@
+package native
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sluice/sluice/internal/sandbox"
+	"github.com/sluice/sluice/internal/sandbox/guest"
+	"github.com/sluice/sluice/internal/sandbox/pathset"
+)
+
+// overlayOptions keep the upper layer a plain tree of whole files and whiteouts, the same for
+// every kind of worker.
+const overlayOptions = "userxattr,redirect_dir=nofollow,metacopy=off,index=off"
+
+// enter moves the calling thread into the sandbox's new namespaces and mounts its folders.
+// Mounts that only serve as steps are covered and not unmounted, which would wait for RCU.
+func (c *cell) enter() error {
+	t, err := c.template(c.request, c.id)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(t.namespace)
+	// The workspace has a set of its own, since a profile may show the same path.
+	workspace, others := trees{}, trees{}
+	defer workspace.close()
+	defer others.close()
+	if err := c.takeTrees(t, workspace, others); err != nil {
+		return err
+	}
+
+	if err := unix.Unshare(unix.CLONE_FS); err != nil {
+		return os.NewSyscallError("unshare", err)
+	}
+	if err := unix.Setns(t.namespace, unix.CLONE_NEWNS); err != nil {
+		return os.NewSyscallError("setns", err)
+	}
+	if err := unix.Unshare(unix.CLONE_NEWNS | unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS | unix.CLONE_NEWPID); err != nil {
+		return fmt.Errorf("make namespaces: %w: %s", err, fixNamespaces())
+	}
+	if err := c.mountWorkspace(workspace); err != nil {
+		return err
+	}
+	if err := c.mountScratch(); err != nil {
+		return err
+	}
+	if err := c.mountLate(t, others); err != nil {
+		return err
+	}
+	if err := c.maskHidden(t); err != nil {
+		return err
+	}
+	if err := mount("devpts", "/dev/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "ptmxmode=666,max=64"); err != nil {
+		return err
+	}
+	if err := unix.Sethostname([]byte(guest.Hostname)); err != nil {
+		return os.NewSyscallError("sethostname", err)
+	}
+	return raiseLoopback()
+}
+
+func (c *cell) takeTrees(t template, workspace, others trees) error {
+	idMap := 0
+	if c.id.swapped {
+		idMap = c.swapIDs
+	}
+	err := workspace.take(c.Spec.Workspace, readOnly, idMap)
+	if err == nil && c.writes() {
+		err = workspace.take(filepath.Dir(c.Spec.Upper), writable, idMap)
+	}
+	if cache := c.Spec.Cache; cache != "" {
+		err = errors.Join(err, others.take(cache, writable, 0), os.Chown(cache, c.id.outerUID, c.id.outerGID))
+	}
+	for _, e := range t.late {
+		if e.Target == "" {
+			err = errors.Join(err, others.take(e.Path, readOnly, 0))
+		}
+	}
+	return err
+}
+
+func (c *cell) writes() bool { return c.Spec.Upper != "" }
+
+func (c *cell) mountWorkspace(host trees) error {
+	if err := host.attach(c.Spec.Workspace, sandbox.WorkspaceDir); err != nil {
+		return err
+	}
+	if !c.writes() {
+		if c.needsShield() {
+			return shield(sandbox.WorkspaceDir)
+		}
+		return nil
+	}
+	if err := host.attach(filepath.Dir(c.Spec.Upper), sandbox.TmpDir); err != nil {
+		return err
+	}
+	staged := func(path string) string { return escapeLayer(sandbox.TmpDir + "/" + filepath.Base(path)) }
+	// Without volatile, unmounting would sync the whole file system under the upper layer.
+	return mountOverlay(sandbox.WorkspaceDir, 0,
+		"volatile,uuid=off,lowerdir="+sandbox.WorkspaceDir+",upperdir="+staged(c.Spec.Upper)+",workdir="+staged(c.Spec.Work))
+}
+
+// needsShield reports whether a plain read-only mount of the workspace would not do. Landlock
+// guards its FIFOs and sockets, but not under a writable folder; and a mask on a file falls off
+// when an editor replaces that file on the host.
+func (c *cell) needsShield() bool {
+	return c.Landlock == 0 || inScratch(c.Alias) || slices.ContainsFunc(c.Hidden, func(h hiddenPath) bool {
+		return !h.IsDir && pathset.Within(h.Path, c.Spec.Workspace)
+	})
+}
+
+// shield covers a folder with a read-only overlay of itself. That has inodes of its own, so
+// its FIFOs and sockets lead nowhere.
+func shield(dir string) error {
+	return mountOverlay(dir, unix.MS_RDONLY, "lowerdir="+escapeLayer(dir)+":"+emptyDir)
+}
+
+func mountOverlay(dir string, flags uintptr, layers string) error {
+	if err := mount("overlay", dir, "overlay", flags|unix.MS_NOSUID|unix.MS_NODEV, overlayOptions+","+layers); err != nil {
+		return fmt.Errorf("%w: %s", err, fixOverlay)
+	}
+	return nil
+}
+
+func escapeLayer(path string) string {
+	for _, special := range []string{`\`, ",", ":"} {
+		path = strings.ReplaceAll(path, special, `\`+special)
+	}
+	return path
+}
+
+// mountScratch makes one tmpfs, so that one limit holds, and shows a part of it in each place.
+func (c *cell) mountScratch() error {
+	const bytesPerInode, minInodes = 2048, 1024
+	options := "size=0,nr_inodes=0"
+	if size := c.Spec.Profile.Tmp; size > 0 {
+		options = fmt.Sprintf("size=%d,nr_inodes=%d", size, max(size/bytesPerInode, minInodes))
+	}
+	if err := mount("tmpfs", sandbox.TmpDir, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, options); err != nil {
+		return err
+	}
+	// /tmp comes last, since it covers the tmpfs's root.
+	for _, place := range []string{sandbox.HomeDir, shmDir, sandbox.TmpDir} {
+		part, mode := sandbox.TmpDir+"/"+filepath.Base(place), uint32(0o1777)
+		if place == sandbox.HomeDir {
+			mode = 0o700
+		}
+		if err := errors.Join(unix.Mkdir(part, 0), unix.Chmod(part, mode), unix.Chown(part, c.id.outerUID, c.id.outerGID)); err != nil {
+			return pathError("make", place, err)
+		}
+		if err := mount(part, place, "", unix.MS_BIND, ""); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// mountLate attaches what may lie on the tmpfs: the cache, some toolchains, and the alias.
+func (c *cell) mountLate(t template, host trees) error {
+	if c.Spec.Cache != "" {
+		if err := errors.Join(os.Mkdir(guest.CacheDir, 0o700), host.attach(c.Spec.Cache, guest.CacheDir)); err != nil {
+			return err
+		}
+	}
+	for _, e := range t.late {
+		err := c.makeScratchDirs(filepath.Dir(e.Path))
+		if e.Target != "" {
+			err = errors.Join(err, os.Symlink(e.Target, e.Path))
+		} else if err = errors.Join(err, host.show(e.Path)); err == nil {
+			if info, _ := os.Stat(e.Path); info != nil && info.IsDir() {
+				err = shield(e.Path)
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+	if c.Alias == "" {
+		return nil
+	}
+	if err := c.makeScratchDirs(c.Alias); err != nil {
+		return err
+	}
+	return mount(sandbox.WorkspaceDir, c.Alias, "", unix.MS_BIND|unix.MS_REC, "")
+}
+
+// makeScratchDirs makes the missing folders of a path on the tmpfs, as the command's own.
+func (c *cell) makeScratchDirs(dir string) error {
+	if !inScratch(dir) || unix.Access(dir, unix.F_OK) == nil {
+		return nil
+	}
+	return errors.Join(c.makeScratchDirs(filepath.Dir(dir)), os.Mkdir(dir, 0o755), os.Chown(dir, c.id.outerUID, c.id.outerGID))
+}
+
+// maskHidden covers each hidden path wherever it would show.
+func (c *cell) maskHidden(t template) error {
+	masks := map[string]bool{}
+	for _, h := range c.Hidden {
+		inWorkspace := pathset.Within(h.Path, c.Spec.Workspace)
+		if inWorkspace {
+			masks[sandbox.WorkspaceDir+strings.TrimPrefix(h.Path, c.Spec.Workspace)] = h.IsDir
+		}
+		if inWorkspace && c.Alias != "" || pathset.Covers(t.shown, h.Path) {
+			masks[h.Path] = h.IsDir
+			continue
+		}
+		for _, e := range t.shown {
+			if info, err := statIfWithin(e, h.Path); err == nil {
+				masks[e.Path] = info.IsDir()
+			}
+		}
+	}
+	for path, isDir := range masks {
+		if err := mask(path, isDir); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// statIfWithin describes a mounted entry that lies inside a hidden folder.
+func statIfWithin(e pathset.Entry, hidden string) (os.FileInfo, error) {
+	if e.Target != "" || !pathset.Within(e.Path, hidden) {
+		return nil, os.ErrNotExist
+	}
+	return os.Lstat(e.Path)
+}
+
+func raiseLoopback() error {
+	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return os.NewSyscallError("socket", err)
+	}
+	defer unix.Close(socket)
+	lo, err := unix.NewIfreq("lo")
+	if err != nil {
+		return err
+	}
+	lo.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK | unix.IFF_RUNNING)
+	return os.NewSyscallError("raise loopback", unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, lo))
+}

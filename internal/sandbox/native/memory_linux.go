@@ -1,0 +1,73 @@
+package native
+
+import (
+	"bytes"
+	"os"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sluice/sluice/internal/sandbox/native/cgroup"
+)
+
+const memoryPollInterval = 50 * time.Millisecond
+
+// pollMemory holds the memory limit where no cgroup does. An address-space rlimit is no
+// substitute: Go, Node and Java reserve far more than they use. The function that it returns
+// stops polling, and reports whether the sandbox was killed.
+func (s *box) pollMemory() (stop func() bool) {
+	limit := s.Spec.Profile.Memory
+	if _, ok := cgroup.Find(s.backend.config.Cgroups, cgroup.Memory); ok || limit <= 0 {
+		return func() bool { return false }
+	}
+	done, killed := make(chan struct{}), make(chan bool, 1)
+	go func() {
+		defer close(killed)
+		for tick := time.Tick(memoryPollInterval); ; {
+			select {
+			case <-done:
+				return
+			case <-tick:
+			}
+			// The first sum is cheap, but counts pages shared after a fork several times.
+			if s.sumMemory("status", "RssAnon:", "RssShmem:") > limit && s.sumMemory("smaps_rollup", "Pss_Anon:", "Pss_Shmem:") > limit {
+				s.kill()
+				killed <- true
+				return
+			}
+		}
+	}()
+	return func() bool {
+		close(done)
+		return <-killed
+	}
+}
+
+// sumMemory adds up lines, which count KiB, of one file of every process of the command.
+func (s *box) sumMemory(file string, keys ...string) (total int64) {
+	// This fails only once the sandbox is closed.
+	_ = withFD(s.files[fdProc], func(proc int) error {
+		fd, err := open(proc, ".", unix.O_RDONLY)
+		if err != nil {
+			return err
+		}
+		dir := os.NewFile(uintptr(fd), "/proc")
+		defer dir.Close()
+		names, err := dir.Readdirnames(0)
+		for _, name := range names {
+			if pid, _ := strconv.Atoi(name); pid <= 1 {
+				continue
+			}
+			text := readSmall(proc, name+"/"+file)
+			for _, key := range keys {
+				_, rest, _ := bytes.Cut(text, []byte("\n"+key))
+				number, _, _ := bytes.Cut(rest, []byte("kB"))
+				kib, _ := strconv.ParseInt(string(bytes.TrimSpace(number)), 10, 64)
+				total += kib << 10
+			}
+		}
+		return err
+	})
+	return total
+}

@@ -1,0 +1,100 @@
+package native
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/sluice/sluice/internal/sandbox/guest"
+)
+
+const (
+	procFlags = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
+
+	writable = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
+	readOnly = writable | unix.MOUNT_ATTR_RDONLY
+
+	// emptyDir masks hidden folders, and is the second layer that a read-only overlay needs.
+	emptyDir = guest.RunDir + "/empty"
+)
+
+func mount(source, target, fsType string, flags uintptr, options string) error {
+	return pathError("mount "+fsType, target, unix.Mount(source, target, fsType, flags, options))
+}
+
+// trees holds copies of host mounts that are not attached anywhere, by host path. They are
+// taken while the host is still in view, and attached once it no longer is.
+type trees map[string]int
+
+// take copies the mounts at and below path. idMap is a user namespace, or 0.
+func (t trees) take(path string, attributes uint64, idMap int) error {
+	fd, err := unix.OpenTree(unix.AT_FDCWD, path, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE)
+	if err != nil {
+		return pathError("open", path, err)
+	}
+	t[path] = fd
+	// Private, or a later mount on the host would appear inside, and be writable.
+	attr := unix.MountAttr{Attr_set: attributes, Propagation: unix.MS_PRIVATE}
+	if idMap != 0 {
+		attr.Attr_set |= unix.MOUNT_ATTR_IDMAP
+		attr.Userns_fd = uint64(idMap)
+	}
+	err = unix.MountSetattr(fd, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &attr)
+	if err != nil && idMap != 0 {
+		return fmt.Errorf("%s cannot be an id-mapped mount (%w): %s", path, err, fixIDMapped)
+	}
+	return pathError("set mount flags", path, err)
+}
+
+func (t trees) attach(path, target string) error {
+	return pathError("mount "+path+" at", target, unix.MoveMount(t[path], "", unix.AT_FDCWD, target, unix.MOVE_MOUNT_F_EMPTY_PATH))
+}
+
+// show attaches a tree at its host path, which it first creates.
+func (t trees) show(path string) error {
+	var st unix.Stat_t
+	if err := unix.Fstat(t[path], &st); err != nil {
+		return pathError("stat", path, err)
+	}
+	var err error
+	if st.Mode&unix.S_IFMT == unix.S_IFDIR {
+		err = os.MkdirAll(path, 0o755)
+	} else {
+		err = writeFile(path, "")
+	}
+	if err != nil {
+		return err
+	}
+	return t.attach(path, path)
+}
+
+func (t trees) close() {
+	for _, fd := range t {
+		unix.Close(fd)
+	}
+}
+
+func writeFile(path, content string) error {
+	return errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.WriteFile(path, []byte(content), 0o644))
+}
+
+func symlink(target, path string) error {
+	return errors.Join(os.MkdirAll(filepath.Dir(path), 0o755), os.Symlink(target, path))
+}
+
+// mask covers a folder with an empty one, and a file with a device that cannot be opened. An
+// empty file would be read, copied and committed as if it were the real one.
+func mask(path string, isDir bool) error {
+	if isDir {
+		return mount(emptyDir, path, "", unix.MS_BIND, "")
+	}
+	t := trees{}
+	defer t.close()
+	if err := t.take(os.DevNull, readOnly, 0); err != nil {
+		return err
+	}
+	return t.attach(os.DevNull, path)
+}
