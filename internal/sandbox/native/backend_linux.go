@@ -218,8 +218,8 @@ func startZygote(cfg config) (*zygoteProcess, error) {
 	}
 	if err != nil {
 		err = fmt.Errorf("the sandbox zygote did not answer (main must call native.Init first): %w", err)
-	} else if answer.Error != "" {
-		err = fmt.Errorf("%w: %s: %s", errNoNamespaces, answer.Error, fixNamespaces())
+	} else {
+		err = answer.err()
 	}
 	if err != nil {
 		z.stop()

@@ -61,7 +61,7 @@ func (s *box) connect(ctx context.Context, z *zygoteProcess) error {
 	case err != nil:
 		err = fmt.Errorf("%w or ran out of descriptors: %w", errZygoteGone, err)
 	case answer.Error != "":
-		err = errors.New(answer.Error)
+		err = answer.err()
 	default:
 		return nil
 	}

@@ -34,7 +34,7 @@ func (z *zygote) host(req request, worker int) {
 	c := &cell{zygote: z, request: req, id: z.identity(req), worker: worker, renames: dirmove.Listener{FD: -1, Proc: z.proc}}
 	defer c.destroy()
 	if err := c.build(); err != nil {
-		_ = send(worker, reply{Error: err.Error()}) // the worker may have given up
+		_ = send(worker, failure(err)) // the worker may have given up
 		return
 	}
 	c.watch()
@@ -101,7 +101,7 @@ func (c *cell) build() (err error) {
 		return fmt.Errorf("start init: %w", err)
 	}
 	if err := c.startShell(child); err != nil {
-		return cmp.Or(c.init.Err(), fmt.Errorf("start the shell: %w: %s", err, fixNamespaces()))
+		return cmp.Or(c.init.Err(), err)
 	}
 	if err := c.mapIDs(c.shell.PID, fmt.Sprintln(c.id.uid, c.id.outerUID, 1), fmt.Sprintln(c.id.gid, c.id.outerGID, 1)); err != nil {
 		return cmp.Or(c.init.Err(), c.shell.Err(), err)
@@ -249,6 +249,7 @@ func (c *cell) destroy() {
 	c.init.Wait()
 	if c.renames.FD >= 0 {
 		unix.Close(c.renames.FD)
+		_ = resume() // only the steps below need it, and both may fail
 	}
 	// Leaving as the last user unmounts everything, and frees what the tmpfs has charged to
 	// the cgroup. If this fails, the end of the thread does the same a moment later.

@@ -1,6 +1,7 @@
 package native
 
 import (
+	"fmt"
 	"math"
 	"os"
 
@@ -107,7 +108,10 @@ func (c *cell) startShell(fds shellFDs) error {
 	if c.group.DirFD != 0 {
 		flags |= unix.CLONE_INTO_CGROUP
 	}
-	return p.Start(flags, c.group.DirFD)
+	if err := p.Start(flags, c.group.DirFD); err != nil {
+		return fmt.Errorf("%w: %w", errNoNamespaces, err)
+	}
+	return nil
 }
 
 // addLimits sets the resource limits, and stands in for the cgroup controllers that are missing.

@@ -42,7 +42,7 @@ func (c *cell) enter() error {
 		return os.NewSyscallError("setns", err)
 	}
 	if err := unix.Unshare(unix.CLONE_NEWNS | unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS | unix.CLONE_NEWPID); err != nil {
-		return fmt.Errorf("make namespaces: %w: %s", err, fixNamespaces())
+		return fmt.Errorf("%w: unshare: %w", errNoNamespaces, err)
 	}
 	if err := c.mountWorkspace(workspace); err != nil {
 		return err

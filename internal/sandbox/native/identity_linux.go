@@ -1,6 +1,7 @@
 package native
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -101,21 +102,26 @@ func (z *zygote) mapIDs(pid int, users, groups string) error {
 	return nil
 }
 
-// assume gives the calling thread the command's rights over files and no more, for good.
+// assume gives the calling thread the command's rights over files and no capability, until it
+// calls resume.
 func (id identity) assume() error {
-	if err := unix.Setfsgid(id.outerGID); err != nil {
-		return os.NewSyscallError("setfsgid", err)
-	}
-	if err := unix.Setfsuid(id.outerUID); err != nil {
-		return os.NewSyscallError("setfsuid", err)
-	}
+	return errors.Join(unix.Setfsgid(id.outerGID), unix.Setfsuid(id.outerUID), setCapabilities(false))
+}
+
+func resume() error {
+	return errors.Join(setCapabilities(true), unix.Setfsuid(0), unix.Setfsgid(0))
+}
+
+func setCapabilities(on bool) error {
 	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}
 	var sets [2]unix.CapUserData
 	if err := unix.Capget(&header, &sets[0]); err != nil {
 		return os.NewSyscallError("capget", err)
 	}
-	// These two let the thread leave the sandbox's mount namespace.
-	sets[0].Effective &= 1<<unix.CAP_SYS_ADMIN | 1<<unix.CAP_SYS_CHROOT
-	sets[1].Effective = 0
+	for i := range sets {
+		if sets[i].Effective = 0; on {
+			sets[i].Effective = sets[i].Permitted
+		}
+	}
 	return os.NewSyscallError("capset", unix.Capset(&header, &sets[0]))
 }

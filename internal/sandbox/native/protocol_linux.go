@@ -3,9 +3,11 @@ package native
 import (
 	"encoding/json/jsontext"
 	"encoding/json/v2"
+	"errors"
 	"fmt"
 	"io"
 	"os"
+	"strings"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -53,8 +55,24 @@ type hiddenPath struct {
 
 type reply struct {
 	Error string
+	// Refused marks an Error in making namespaces. The worker, which sees the host, adds the fix.
+	Refused bool
 	// Argument is the address of the shell's placeholder, or 0 if it cannot be overwritten.
 	Argument int64
+}
+
+func failure(err error) reply {
+	return reply{Error: err.Error(), Refused: errors.Is(err, errNoNamespaces)}
+}
+
+func (r reply) err() error {
+	switch {
+	case r.Refused:
+		return fmt.Errorf("%w: %s: %s", errNoNamespaces, strings.TrimPrefix(r.Error, errNoNamespaces.Error()+": "), fixNamespaces())
+	case r.Error != "":
+		return errors.New(r.Error)
+	}
+	return nil
 }
 
 // The descriptors in a reply, in order. The last is sent only with an Argument.

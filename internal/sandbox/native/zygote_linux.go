@@ -61,7 +61,7 @@ func serve(worker *os.File) error {
 		return err
 	}
 	if err := z.setUp(); err != nil {
-		return errors.Join(send(zygoteSocket, reply{Error: err.Error()}), io.EOF)
+		return errors.Join(send(zygoteSocket, failure(fmt.Errorf("%w: %w", errNoNamespaces, err))), io.EOF)
 	}
 	if err := send(zygoteSocket, reply{}); err != nil {
 		return err

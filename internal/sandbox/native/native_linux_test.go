@@ -1,0 +1,59 @@
+package native
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"testing"
+
+	"github.com/sluice/sluice/internal/sandbox"
+	"github.com/sluice/sluice/internal/sandbox/native/cgroup"
+	"github.com/sluice/sluice/internal/sandbox/sandboxtest"
+	"github.com/sluice/sluice/internal/testenv"
+)
+
+func TestMain(m *testing.M) {
+	Init()
+	m.Run()
+}
+
+// suite uses no newer Landlock than the given version.
+func suite(landlock int) sandboxtest.Suite {
+	return sandboxtest.Suite{New: func(t testing.TB, hidden []string) sandbox.Backend {
+		b, err := newBackend(Options{Hidden: hidden, Environ: os.Environ()}, cgroup.Open(), min(landlock, landlockVersion()))
+		if errors.Is(err, errNoNamespaces) {
+			testenv.Unavailable(t, err.Error())
+		} else if err != nil {
+			t.Fatal(err)
+		}
+		return b
+	}}
+}
+
+func defaultSuite() sandboxtest.Suite { return suite(landlockVersion()) }
+
+func fixture(t testing.TB, hidden ...string) *sandboxtest.Fixture {
+	f := defaultSuite().Fixture(t)
+	f.Backend = defaultSuite().Open(t, hidden...)
+	return f
+}
+
+func TestConformance(t *testing.T) { defaultSuite().Run(t) }
+
+func TestOlderLandlock(t *testing.T) {
+	for _, version := range []int{0, landlockSockets - 1} {
+		t.Run(fmt.Sprint(version), suite(version).Isolation)
+	}
+}
+
+func TestRootServesAnotherOwner(t *testing.T) {
+	if availableIDs() == 0 {
+		t.Skip("only root can act as another user")
+	}
+	s := defaultSuite()
+	s.Owner = sandboxtest.UnprivilegedID
+	t.Run("isolation", s.Isolation)
+	t.Run("workspace", s.Workspace)
+}
+
+func TestWithoutRoot(t *testing.T) { sandboxtest.AsUnprivileged(t, ".") }

@@ -1,0 +1,218 @@
+//go:build linux
+
+// Package sandboxtest holds every [sandbox.Backend] to the same behaviour.
+//
+// Its commands are harmless, and touch only files and servers that the tests have made.
+package sandboxtest
+
+import (
+	"cmp"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/sluice/sluice/internal/sandbox"
+)
+
+// patience bounds anything that should take moments.
+const patience = 2 * time.Minute
+
+// Suite is the conformance suite for one kind of backend.
+type Suite struct {
+	// New returns a backend that hides these paths. The suite closes it.
+	New func(t testing.TB, hidden []string) sandbox.Backend
+	// Owner, if not 0, is the user and group to whom a root test gives its workspaces.
+	Owner int
+}
+
+// Run runs the whole suite.
+func (s Suite) Run(t *testing.T) {
+	t.Run("isolation", s.Isolation)
+	t.Run("workspace", s.Workspace)
+	t.Run("limits", s.Limits)
+	t.Run("lifecycle", s.Lifecycle)
+	t.Run("bash", s.Bash)
+}
+
+type cases map[string]func(t *testing.T, f *Fixture)
+
+// each runs cases side by side, on one backend and each in a new workspace.
+func (s Suite) each(t *testing.T, all cases) {
+	backend := s.Open(t)
+	for name, test := range all {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			f := s.Fixture(t)
+			f.Backend = backend
+			test(t, f)
+		})
+	}
+}
+
+// Open returns a backend that is closed with the test.
+func (s Suite) Open(t testing.TB, hidden ...string) sandbox.Backend {
+	backend := s.New(t, hidden)
+	t.Cleanup(func() {
+		if err := backend.Close(); err != nil {
+			t.Errorf("close the backend: %v", err)
+		}
+	})
+	return backend
+}
+
+// Fixture is a workspace and the means to run commands in it.
+type Fixture struct {
+	Backend sandbox.Backend
+	Spec    sandbox.Spec
+
+	t     testing.TB
+	owner int
+}
+
+// Fixture returns an empty, read-only workspace. The caller sets its Backend.
+func (s Suite) Fixture(t testing.TB) *Fixture {
+	f := &Fixture{t: t, owner: s.Owner}
+	f.Spec = sandbox.Spec{
+		Workspace: f.Dir(""),
+		Profile:   sandbox.Profile{Name: "test", Memory: 2 << 30, CPU: 2, Tasks: 512, Tmp: 1 << 30, Writes: 10 << 30},
+	}
+	return f
+}
+
+// Dir makes a folder of the workspace's owner, under parent or else the temporary folder.
+func (f *Fixture) Dir(parent string) string {
+	f.t.Helper()
+	dir, err := os.MkdirTemp(parent, "sluice-test-")
+	f.Must(err)
+	dir, err = filepath.EvalSymlinks(dir)
+	f.Must(err)
+	f.t.Cleanup(func() {
+		f.Must(filepath.WalkDir(dir, func(path string, d fs.DirEntry, err error) error {
+			if err == nil && d.IsDir() {
+				return os.Chmod(path, 0o700)
+			}
+			return nil
+		}))
+		f.Must(os.RemoveAll(dir))
+	})
+	f.Must(os.Chmod(dir, 0o755))
+	f.Own(dir)
+	return dir
+}
+
+// Own gives a path to the workspace's owner.
+func (f *Fixture) Own(path string) {
+	if f.owner != 0 {
+		f.Must(os.Lchown(path, f.owner, f.owner))
+	}
+}
+
+// Must ends the test on an error.
+func (f *Fixture) Must(err error) {
+	f.t.Helper()
+	if err != nil {
+		f.t.Fatal(err)
+	}
+}
+
+// Path returns the host path of a name in the workspace. An absolute name is kept.
+func (f *Fixture) Path(name string) string {
+	if filepath.IsAbs(name) {
+		return name
+	}
+	return filepath.Join(f.Spec.Workspace, name)
+}
+
+// Write makes an executable file, and the folders above it, and returns its host path.
+func (f *Fixture) Write(name, content string) string {
+	f.t.Helper()
+	path := f.Path(name)
+	f.mkdirAll(filepath.Dir(path))
+	f.Must(os.WriteFile(path, []byte(content), 0o755))
+	f.Own(path)
+	return path
+}
+
+func (f *Fixture) mkdirAll(dir string) {
+	if _, err := os.Stat(dir); err != nil {
+		f.mkdirAll(filepath.Dir(dir))
+		f.Must(os.Mkdir(dir, 0o755))
+		f.Own(dir)
+	}
+}
+
+// Writable gives each later sandbox a new overlay.
+func (f *Fixture) Writable() *Fixture {
+	state := f.Dir("")
+	f.Spec.Upper, f.Spec.Work = filepath.Join(state, "up,per:"), filepath.Join(state, "work")
+	f.mkdirAll(f.Spec.Upper)
+	f.mkdirAll(f.Spec.Work)
+	return f
+}
+
+// Views calls test for each way in which a workspace can be shown.
+func (f *Fixture) Views(test func()) {
+	for _, f.Spec.AtOwnPath = range []bool{false, true} {
+		f.Spec.Upper, f.Spec.Work = "", ""
+		test()
+		f.Writable()
+		test()
+	}
+}
+
+// Prepare returns a sandbox that is closed with the test.
+func (f *Fixture) Prepare() sandbox.Sandbox {
+	f.t.Helper()
+	if used, _ := os.ReadDir(f.Spec.Work); len(used) > 0 {
+		f.Writable()
+	}
+	box, err := f.Backend.Prepare(f.t.Context(), f.Spec)
+	f.Must(err)
+	f.t.Cleanup(func() { f.Must(box.Close()) })
+	return box
+}
+
+// Result is all that a command left.
+type Result struct {
+	Stdout, Stderr string
+	sandbox.Exit
+}
+
+// RunIn runs cmd in a prepared sandbox.
+func (f *Fixture) RunIn(box sandbox.Sandbox, cmd sandbox.Command) (Result, error) {
+	var stdout, stderr strings.Builder
+	cmd.Stdout, cmd.Stderr = &stdout, &stderr
+	cmd.Dir, cmd.Timeout = cmp.Or(cmd.Dir, sandbox.WorkspaceDir), cmp.Or(cmd.Timeout, patience)
+	exit, err := box.Run(f.t.Context(), cmd)
+	return Result{stdout.String(), stderr.String(), exit}, err
+}
+
+// Run runs cmd in a new sandbox.
+func (f *Fixture) Run(cmd sandbox.Command) Result {
+	f.t.Helper()
+	box := f.Prepare()
+	result, err := f.RunIn(box, cmd)
+	f.Must(err)
+	f.Must(box.Close())
+	return result
+}
+
+// Expect checks that a script prints stdout and succeeds.
+func (f *Fixture) Expect(script, stdout string) {
+	f.t.Helper()
+	if got := f.Run(sandbox.Command{Script: script}); got.Stdout != stdout || got.Exit != (sandbox.Exit{}) {
+		f.t.Errorf("%s\nin %+v\n got %#v\nwant stdout %q", script, f.Spec, got, stdout)
+	}
+}
+
+// Refused checks that a script starts, and then fails.
+func (f *Fixture) Refused(script string) {
+	f.t.Helper()
+	got := f.Run(sandbox.Command{Script: "echo started; " + script})
+	if got.Stdout != "started\n" || got.Code == 0 || got.Code == 127 || got.TimedOut {
+		f.t.Errorf("%s\nin %+v\n got %#v\nwant a refusal", script, f.Spec, got)
+	}
+}

@@ -1,0 +1,37 @@
+//go:build linux
+
+package sandboxtest
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+	"testing"
+)
+
+// UnprivilegedID is a user and group id that no account is expected to have.
+const UnprivilegedID = 54321
+
+// AsUnprivileged runs the tests that match pattern again, in a process that is not root.
+func AsUnprivileged(t *testing.T, pattern string) {
+	if os.Geteuid() != 0 {
+		t.Skip("the other tests already run without root")
+	}
+	// The test binary lies in a folder that only root can enter.
+	f := Suite{Owner: UnprivilegedID}.Fixture(t)
+	self, err := os.ReadFile("/proc/self/exe")
+	f.Must(err)
+	// A process forked meanwhile would hold the copy open for writing, and it could not run.
+	syscall.ForkLock.RLock()
+	program := f.Write(filepath.Base(os.Args[0]), string(self))
+	syscall.ForkLock.RUnlock()
+
+	cmd := exec.CommandContext(t.Context(), program, "-test.v", "-test.run", pattern)
+	cmd.Dir, cmd.Env = f.Spec.Workspace, append(os.Environ(), "HOME="+f.Spec.Workspace, "TMPDIR=/tmp")
+	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: UnprivilegedID, Gid: UnprivilegedID}}
+	output, err := cmd.CombinedOutput()
+	if t.Logf("%s", output); err != nil {
+		t.Fatal(err)
+	}
+}
