@@ -143,12 +143,12 @@ func (t *Txn) move(live, other *tree) error {
 	var flush flusher
 	defer flush.drop()
 	for _, e := range slices.Backward(t.entries) {
-		changed, err := settle(live, e)
-		if err == nil && e.is(parent) {
-			err = flush.addPath(other, e.path)
+		var err error
+		if e.is(parent) {
+			err = errors.Join(flush.addPath(other, e.path), flush.addPath(live, e.path))
 		}
-		if err == nil && (changed || e.is(parent)) {
-			err = flush.addPath(live, e.path)
+		if err == nil {
+			err = settle(live, e, &flush)
 		}
 		if err != nil && !missing(err) {
 			return err
@@ -244,42 +244,43 @@ func exchange(live, other *tree, path string, inLive, inOther bool) error {
 	return err
 }
 
-// settle gives an entry its final mode and time, unless someone else has set them. It reports
-// whether there is something to flush.
-func settle(live *tree, e *entry) (bool, error) {
+// settle gives an entry its final mode and time, unless someone else has set them.
+func settle(live *tree, e *entry, flush *flusher) error {
 	if e.is(skipped) || e.is(moved) && !e.is(opened) {
-		return false, nil
+		return nil
 	}
 	now, err := live.stat(e.path)
 	if err != nil {
-		return false, err
+		return err
 	}
-	setMode := func() error {
-		delete(live.loans.taken, now.ino)
-		return live.chmod(e.path, e.after.mode)
+	var setTime, setMode bool
+	switch {
+	case e.is(moved):
+		setMode = now.ino == e.after.ino && now.mode == e.stagedMode()
+	case now.ino == e.before.ino:
+		setTime = !e.is(stirred) && now.mtime != e.after.mtime && (now.isDir() || now.mtime == e.before.mtime)
+		setMode = e.setsMode() && now.mode == e.before.mode
 	}
-	if e.is(moved) {
-		if now.ino != e.after.ino || now.mode != e.stagedMode() {
-			return false, nil
+	if (setTime || setMode) && !e.is(parent) && (now.isDir() || now.isFile()) {
+		// Open it while its mode allows.
+		if err := ignore(flush.addPath(live, e.path), unix.EACCES); err != nil {
+			return err
 		}
-		return true, setMode()
 	}
-	if now.ino != e.before.ino {
-		return false, nil
-	}
-	changed := false
-	ours := !e.is(stirred) && (now.isDir() || now.mtime == e.before.mtime)
-	if ours && now.mtime != e.after.mtime {
+	if setTime {
 		// Only an owner may set a time.
 		if err := ignore(live.setTime(e.path, e.after.mtime), unix.EPERM); err != nil {
-			return false, err
+			return err
 		}
-		changed = now.isDir() || now.isFile()
 	}
-	if e.setsMode() && now.mode == e.before.mode {
-		return true, setMode()
+	if !setMode {
+		return nil
 	}
-	return changed, nil
+	// The new mode may close the way to what is on loan.
+	if err := live.loans.repayWithin(live.root, e.path); err != nil {
+		return err
+	}
+	return live.chmod(e.path, e.after.mode)
 }
 
 // tidy removes what an applied transaction no longer needs: its staging folder, and old files

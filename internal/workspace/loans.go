@@ -74,14 +74,25 @@ func (l *loans) load() error {
 	return nil
 }
 
-// repay restores the modes of whatever is still in place under root, deepest first.
+// repay restores the modes of whatever is still in place under root.
 func (l *loans) repay(root int) error {
 	if !l.noted {
 		return nil
 	}
+	if err := l.repayWithin(root, ""); err != nil {
+		return err
+	}
+	l.noted = false
+	return errors.Join(ignore(os.Remove(l.file), fs.ErrNotExist), syncPath(filepath.Dir(l.file)))
+}
+
+// repayWithin repays the loans on dir and beneath it, deepest first.
+func (l *loans) repayWithin(root int, dir string) error {
 	var open []loan
 	for _, lent := range l.taken {
-		open = append(open, lent)
+		if within(lent.path, dir) {
+			open = append(open, lent)
+		}
 	}
 	slices.SortFunc(open, func(a, b loan) int { return comparePaths(b.path, a.path) })
 	t := &tree{root: root}
@@ -101,6 +112,8 @@ func (l *loans) repay(root int) error {
 	if err := errors.Join(failure, flush.wait()); err != nil {
 		return err
 	}
-	l.taken, l.noted = nil, false
-	return errors.Join(ignore(os.Remove(l.file), fs.ErrNotExist), syncPath(filepath.Dir(l.file)))
+	for _, lent := range open {
+		delete(l.taken, lent.node.ino)
+	}
+	return nil
 }
