@@ -15,23 +15,23 @@ import (
 //
 // A path that someone edited after Prepare keeps their version, as if they had saved it just
 // after the commit; [Txn.Skipped] names it.
-func (t *Txn) Apply() error {
-	return t.do(func(live *tree) error {
-		switch {
-		case t.state == applied && t.ended:
-			return nil
-		case t.ended:
-			return errEnded
-		case t.state == prepared:
-			if err := t.apply(live); err != nil {
-				t.recovered = true
-				return err
-			}
-		case t.state != applied:
-			return errors.New("the transaction is not prepared")
+func (t *Txn) Apply() error { return t.do(t.complete) }
+
+func (t *Txn) complete(live *tree) error {
+	switch {
+	case t.state == applied && t.ended:
+		return nil
+	case t.ended:
+		return errEnded
+	case t.state == prepared:
+		if err := t.apply(live); err != nil {
+			t.recovered = true
+			return err
 		}
-		return t.tidy()
-	})
+	case t.state != applied:
+		return errors.New("the transaction is not prepared")
+	}
+	return t.tidy()
 }
 
 // Skipped lists the paths at which Apply left someone else's version.

@@ -18,18 +18,22 @@ type builder struct {
 	dirs  []placed
 }
 
-// inode identifies a file among those of several records.
-type inode struct{ record, ino uint64 }
+// inode identifies one version of a file.
+type inode struct {
+	origin, ino uint64
+	mtime       unix.StatxTimestamp
+}
 
 type placed struct {
 	path string
 	node node
 }
 
-// create makes a node whose folder exists. Files that were one inode become one again. Folders
-// get their modes and times from finish.
-func (b *builder) create(path string, n node, id inode, content func() (*os.File, node, error)) error {
+// create makes a node whose folder exists. Files of one origin that were one inode become one
+// again. Folders get their modes and times from finish.
+func (b *builder) create(path string, n node, origin uint64, content func() (*os.File, node, error)) error {
 	b.made++
+	id := inode{origin, n.ino, n.mtime}
 	if first, ok := b.links[id]; ok && n.shared() {
 		return b.link(first, path)
 	}
@@ -168,7 +172,7 @@ func (t *Txn) copyLayer(staging *tree, flush *flusher) error {
 		if !e.is(moved) {
 			n.mode = unix.S_IFDIR | 0o700
 		}
-		if err := b.create(e.path, n.node, inode{ino: n.ino}, func() (*os.File, node, error) { return upper.file(e.path) }); err != nil {
+		if err := b.create(e.path, n.node, 0, func() (*os.File, node, error) { return upper.file(e.path) }); err != nil {
 			return err
 		}
 	}

@@ -32,6 +32,8 @@ func TestCommitListsPatchesAndUndoes(t *testing.T) {
 		{"same content again", "", "echo one > f", ""},
 		{"hard link", "", "ln f f2; echo x > n; ln n d/n", "+d/n +f2 +n"},
 		{"one of two names", "ln f f2", "echo x >> f", "~f"},
+		{"time of one of two names", "ln f f2", "touch -d 2001-01-01 f", ""},
+		{"closing a folder", "chmod 0 d/sub", "echo x > d/sub/n; chmod 0 d/sub/n d", "~d/ +d/sub/n"},
 		{"both names", "ln f d/f2", "rm f d/f2", "-d/f2 -f"},
 		{"odd names", "", `echo x > 'a b'; echo x > $'n\nl'; echo x > $'d/\xff'; : > '"q'; : > 'e m'`, `+"\"q" +a b +d/"\xff" +e m` + " +n\nl"},
 		{"line endings", `printf 'a\r\nb' > f`, `printf 'a\r\nb\r\nc' > f; printf two > d/g`, "~d/g ~f"},
@@ -70,7 +72,8 @@ func TestNothingChanged(t *testing.T) {
 		wantError(t, f.Diff(io.Discard, txn.Job()), ErrNoRecord)
 	}
 	sameTree(t, f.snapshot(), first)
-	f.ask(request{Dir: f.state, Script: `test -z "$(ls layers records/ | grep -v :)"`})
+	check(t, f.Close())
+	f.ask(request{Dir: f.state, Script: `test -z "$(find layers records -mindepth 1)"`})
 }
 
 func TestNothingDangerousIsCommitted(t *testing.T) {
@@ -82,6 +85,13 @@ func TestNothingDangerousIsCommitted(t *testing.T) {
 		equal(t, listed(r.commit()), "~f +n/s +n/t +pipe")
 		f.person(`test -p pipe -a -g n -a n/s -ef n/t; test "$(echo n/*)" = "n/s n/t"; test -z "$(find . -type f -perm /6000)"`)
 	})
+}
+
+func TestSocketOutlivesARecursiveChmod(t *testing.T) {
+	f := newFixture(t, layout{}, sample)
+	check(t, unix.Mknod(f.dir+"/socket", unix.S_IFSOCK|0o666, 0))
+	f.do("chmod -R go= .")
+	f.person("test -S socket")
 }
 
 func TestOwnersAndAttributesSurvive(t *testing.T) {
@@ -99,6 +109,7 @@ func TestOwnersAndAttributesSurvive(t *testing.T) {
 
 func TestDeepTrees(t *testing.T) {
 	eachLayout(t, func(t *testing.T, where layout) {
+		where.both = "64m"
 		f := newFixture(t, where, "")
 		const descend = `p=$(printf 'abcdefghijklmnopqrs/%.0s' {1..100}); for i in 1 2 3; do mkdir -p $p; cd -P $p; done; `
 		f.do(descend + "echo x > f")
@@ -111,8 +122,7 @@ func TestDeepTrees(t *testing.T) {
 		_, err := f.Stage(r.layer, f.nextJob())
 		wantError(t, err, ErrTooDeep)
 		r.end()
-		_, err = os.Stat(r.layer.Upper)
-		wantError(t, err, fs.ErrNotExist)
+		f.ask(request{Dir: f.state, Script: `test -z "$(find layers -name 'abc*' -prune)"`})
 	})
 }
 
@@ -241,6 +251,33 @@ func TestRestart(t *testing.T) {
 		f.reopen()
 		equal(t, len(f.Pending()), 0)
 	})
+}
+
+func TestFinishAfterPowerLossKeepsLaterEdits(t *testing.T) {
+	f := newFixture(t, layout{}, sample)
+	r := f.begin().command("echo x > f; echo x > n; rm -r d")
+	txn := r.stage()
+	check(t, txn.Prepare())
+	unflushed := txn.encode()
+	check(t, txn.Apply())
+	check(t, writeAt(txn.journal, unflushed, 0))
+	r.end()
+	f.person("echo p > f; rm n; mkdir d")
+	theirs := f.snapshot()
+	f.reopen()
+	f.Pending()[0].Finish()
+	equal(t, len(f.Pending()), 0)
+	sameTree(t, f.snapshot().roughly(), theirs.roughly())
+}
+
+func TestReusedLayerShowsNothingOfItsLastJob(t *testing.T) {
+	f := newFixture(t, layout{}, sample)
+	last := f.begin().command("echo x > f; rm -r d; chmod 700 .")
+	last.end()
+	next := f.begin()
+	equal(t, next.layer.Upper, last.layer.Upper)
+	sameTree(t, f.snapshotOf(next.view), f.snapshot())
+	equal(t, listed(next.command("echo x > n").commit()), "+n")
 }
 
 func TestTornJournalIsNotPending(t *testing.T) {

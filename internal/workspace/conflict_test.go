@@ -54,6 +54,7 @@ func TestEditsWhileTheCommandRuns(t *testing.T) {
 func TestEditsWhileHeld(t *testing.T) {
 	cases := []struct{ name, person, conflict string }{
 		{"other files", "echo p > p; echo p > empty/p", ""},
+		{"state restored from a copy", "touch p empty/p; cd ..; mv state old; cp -a old state", ""},
 		{"edited", "echo eno > f; touch -r d f", "f"},
 		{"created", "echo p > empty/n", "empty/n"},
 		{"in removed folder", "echo p > d/sub/p", "d/sub"},

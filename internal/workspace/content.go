@@ -154,13 +154,16 @@ func readXattr(fd int, name string) (string, error) {
 	return string(value[:max(size, 0)]), err
 }
 
-// carriedXattrs reads the user's own attributes and the ACLs.
+// isCarried picks the user's own attributes and the ACLs.
+func isCarried(xattr string) bool {
+	return strings.HasPrefix(xattr, "user.") && !strings.HasPrefix(xattr, overlayPrefix) || strings.HasPrefix(xattr, "system.posix_acl_")
+}
+
 func carriedXattrs(fd int) (map[string]string, error) {
 	names, err := listXattrs(fd)
 	values := map[string]string{}
 	for _, name := range names {
-		own := strings.HasPrefix(name, "user.") && !strings.HasPrefix(name, overlayPrefix)
-		if err == nil && (own || strings.HasPrefix(name, "system.posix_acl_")) {
+		if err == nil && isCarried(name) {
 			values[name], err = readXattr(fd, name)
 		}
 	}

@@ -94,7 +94,10 @@ func killVictim(f *fixture, nth int) bool {
 }
 
 func TestKillAtEveryPointLeavesAllOrNothing(t *testing.T) {
+	t.Parallel()
 	eachLayout(t, func(t *testing.T, where layout) {
+		t.Parallel()
+		where.both = "64m" // a kill loses no cache, so a disk would only be slower
 		f := newFixture(t, where, crashSetup)
 		first := f.snapshot()
 		plain := f.plainCopy("plain")

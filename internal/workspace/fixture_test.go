@@ -3,6 +3,7 @@
 package workspace
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"maps"
@@ -111,7 +112,7 @@ func (f *fixture) begin() *run {
 	f.Helper()
 	layer, err := f.NewLayer()
 	check(f, err)
-	r := &run{fixture: f, layer: layer, view: filepath.Join(f.base, "view"+layer.name)}
+	r := &run{fixture: f, layer: layer, view: filepath.Join(f.base, rand.Text())}
 	check(f, os.Mkdir(r.view, 0o700))
 	if res := f.helper(request{Dir: r.view, Script: f.dir, Upper: layer.Upper, Work: layer.Work}); res.Failure != "" {
 		testenv.Unavailable(f, "no overlay: "+res.Failure)

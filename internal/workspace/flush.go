@@ -77,6 +77,13 @@ func (f *flusher) wait() error {
 	return os.NewSyscallError("fsync", errors.Join(unix.Fsync(f.fds[0]), group.Wait()))
 }
 
+// waitWith is wait, with one more file whose times do not matter.
+func (f *flusher) waitWith(fd int) error {
+	var data errgroup.Group
+	data.Go(func() error { return os.NewSyscallError("fdatasync", unix.Fdatasync(fd)) })
+	return errors.Join(f.wait(), data.Wait())
+}
+
 // drop empties the flusher without flushing.
 func (f *flusher) drop() {
 	_ = f.early.Wait()

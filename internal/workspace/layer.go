@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -23,6 +24,8 @@ const (
 
 	// journalReserve is written ahead, so that flushing a small journal allocates nothing.
 	journalReserve = 16 << 10
+	// maxSpare bounds the layers kept for reuse. Making and removing one takes milliseconds.
+	maxSpare = 8
 )
 
 // Layer is the place where one job's writes land.
@@ -43,11 +46,14 @@ type Layer struct {
 
 // NewLayer makes a layer, which may wait for its job for any time.
 func (w *Workspace) NewLayer() (*Layer, error) {
+	if l := w.takeSpare(); l != nil {
+		return l, nil
+	}
 	l := &Layer{w: w, name: rand.Text(), dir: -1, upper: -1, journal: -1}
 	l.Upper = filepath.Join(w.stateDir, layersDir, l.name, upperDir)
 	l.Work = filepath.Join(w.stateDir, layersDir, l.name, workDir)
 	if err := l.create(); err != nil {
-		l.Discard()
+		l.remove()
 		return nil, fmt.Errorf("make a layer: %w", err)
 	}
 	return l, nil
@@ -63,14 +69,7 @@ func (l *Layer) create() (err error) {
 	if err := unix.Mkdirat(l.dir, workDir, 0o700); err != nil {
 		return err
 	}
-	// New files inherit the root's default ACL.
-	if err := copyXattrs(l.upper, l.w.root); err != nil {
-		return err
-	}
-	if err := l.mirror(); err != nil {
-		return err
-	}
-	if err := setOwner(l.dir, workDir, l.mirrored); err != nil {
+	if err := l.dress(); err != nil {
 		return err
 	}
 	if l.journal, err = unix.Openat(l.dir, journalFile, unix.O_RDWR|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, 0o600); err != nil {
@@ -80,6 +79,14 @@ func (l *Layer) create() (err error) {
 		return err
 	}
 	return (&flusher{fds: []int{l.journal, l.dir, l.w.layers}}).wait()
+}
+
+// dress makes Upper look like the workspace's root, down to the default ACL that new files inherit.
+func (l *Layer) dress() error {
+	if err := errors.Join(copyXattrs(l.upper, l.w.root), l.mirror()); err != nil {
+		return err
+	}
+	return setOwner(l.dir, workDir, l.mirrored)
 }
 
 // mirror gives Upper the owner and mode of the workspace's root.
@@ -185,12 +192,64 @@ func (u *usage) add(n node) {
 // unmounted. A transaction that has not had Prepare, Keep or Hold by then is abandoned.
 func (l *Layer) Discard() {
 	l.discard.Do(func() {
-		defer closeAll(l.dir, l.upper, l.journal)
-		if l.txn != nil && !l.txn.abandon() {
+		switch {
+		case l.txn != nil && !l.txn.abandon():
 			_ = removeAll(l.dir, workDir) // else it goes with the record
-			return
+			closeAll(l.dir)
+		case l.txn != nil || !l.recycle():
+			l.remove()
 		}
-		// By path, as the workspace may be closed. The next Open sweeps up after a failure.
-		_ = removeAll(unix.AT_FDCWD, filepath.Dir(l.Upper))
 	})
+}
+
+// remove goes by path, as the workspace may be closed. The next Open sweeps up after a failure.
+func (l *Layer) remove() {
+	closeAll(l.dir, l.upper, l.journal)
+	_ = removeAll(unix.AT_FDCWD, filepath.Dir(l.Upper))
+}
+
+// recycle keeps a layer that never became a transaction, if it can be made as good as new.
+func (l *Layer) recycle() bool {
+	if unix.Fchmod(l.upper, 0o700) != nil || scrub(l.upper, 0o700) != nil {
+		return false
+	}
+	if left, err := listXattrs(l.upper); err != nil || slices.ContainsFunc(left, isCarried) {
+		return false
+	}
+	own := &tree{root: l.dir}
+	defer own.release()
+	for _, dir := range []string{upperDir, workDir} {
+		names, err := own.names(dir)
+		for _, name := range names {
+			err = errors.Join(err, own.in("remove", join(dir, name), removeAll))
+		}
+		if err != nil {
+			return false
+		}
+	}
+	w := l.w
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.closed || len(w.spare) == maxSpare {
+		return false
+	}
+	w.spare = append(w.spare, &Layer{Upper: l.Upper, Work: l.Work, w: w, name: l.name, dir: l.dir, upper: l.upper, journal: l.journal})
+	return true
+}
+
+func (w *Workspace) takeSpare() *Layer {
+	w.mu.Lock()
+	if len(w.spare) == 0 {
+		w.mu.Unlock()
+		return nil
+	}
+	// The oldest has had the longest to leave its last mount.
+	l := w.spare[0]
+	w.spare = w.spare[1:]
+	w.mu.Unlock()
+	if l.dress() != nil {
+		l.remove()
+		return nil
+	}
+	return l
 }

@@ -34,12 +34,14 @@ func (l *loans) take(path string, n node) error {
 	if lent, ok := l.taken[n.ino]; ok && lent.node.mode == n.mode {
 		return nil
 	}
-	l.remember(path, n)
-	if l.file == "" {
-		return nil
+	if l.file != "" {
+		l.noted = true
+		if err := writeDurably(l.file, os.O_APPEND, fmt.Appendf(nil, loanFormat, n.ino, n.mode, path)); err != nil {
+			return err
+		}
 	}
-	l.noted = true
-	return writeDurably(l.file, os.O_APPEND, fmt.Appendf(nil, loanFormat, n.ino, n.mode, path))
+	l.remember(path, n)
+	return nil
 }
 
 func (l *loans) remember(path string, n node) {

@@ -54,6 +54,11 @@ func (t *Txn) prepare(live *tree) error {
 	if err := t.capture(journal, &flush); err != nil {
 		return err
 	}
+	if t.state == held {
+		if err := t.findNewInodes(); err != nil {
+			return err
+		}
+	}
 	if err := t.saveOld(live, &flush); err != nil {
 		return err
 	}
@@ -66,6 +71,27 @@ func (t *Txn) prepare(live *tree) error {
 		return err
 	}
 	return t.seal(prepared, journal, &flush)
+}
+
+// findNewInodes allows for a state folder that was copied while the transaction was held. Apply
+// tells by these numbers which steps are done.
+func (t *Txn) findNewInodes() error {
+	upper := ownTree(t.upper)
+	defer upper.release()
+	for _, e := range t.entries {
+		if !e.is(moved) || !e.after.exists() {
+			continue
+		}
+		now, err := upper.stat(e.path)
+		if err == nil && now.kind() != e.after.kind() {
+			err = pathError("find the held version of", e.path, unix.ENOENT)
+		}
+		if err != nil {
+			return err
+		}
+		e.after.ino = now.ino
+	}
+	return nil
 }
 
 func (t *Txn) renames() (n int) {
@@ -255,7 +281,7 @@ func (t *Txn) saveOld(live *tree, flush *flusher) error {
 		}
 		path, private := join(savedDir, strconv.Itoa(i)), e.before
 		private.mode = unix.S_IFREG | 0o600
-		err := copies.create(path, private, inode{ino: e.before.ino}, func() (*os.File, node, error) { return live.file(e.path) })
+		err := copies.create(path, private, 0, func() (*os.File, node, error) { return live.file(e.path) })
 		if err == nil {
 			err = flush.addPath(own, path)
 		}

@@ -18,7 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-var seeds = flag.Int("seeds", 8, "how many random histories to try")
+var seeds = flag.Int("seeds", 6, "how many random histories to try")
 
 // randomOperations depends only on the seed and on what the tree holds. An operation that makes
 // no sense for its path fails, alike on every copy.

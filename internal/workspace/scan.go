@@ -142,7 +142,7 @@ func (s *scanner) merge(path string, before, after info, unsettled bool) error {
 	}
 	// A file that came and went moves the mtime too, but is not worth a commit; touch also moves
 	// the atime.
-	incidental := !s.restoring && nanos(after.mtime) == after.ctime && after.atime < after.ctime
+	incidental := !s.restoring && nanos(after.mtime) == after.ctime && (after.atime < after.ctime || path == "")
 	touched := before.mtime != after.mtime && !edited && !incidental
 	if len(s.entries) == at+1 && !e.setsMode() && !touched {
 		s.entries = s.entries[:at]
@@ -153,9 +153,12 @@ func (s *scanner) merge(path string, before, after info, unsettled bool) error {
 
 // child scans one name of a folder that stays in place.
 func (s *scanner) child(path string, unsettled bool) error {
-	before, after, whiteout, err := s.look(path, true, true)
+	before, after, dropped, err := s.look(path, true, true)
 	if err != nil {
 		return err
+	}
+	if dropped.exists() && !dropped.whiteout && dropped.kind() == before.kind() {
+		return nil // a socket or device that was only copied up stays as it is
 	}
 	if before.isDir() && after.isDir() {
 		if opaque, err := s.xattr(path, opaqueXattr); ignore(err, unix.ENODATA, unix.ENOTSUP) != nil {
@@ -170,16 +173,15 @@ func (s *scanner) child(path string, unsettled bool) error {
 	}
 	switch {
 	case !before.exists() && !after.exists():
-		if whiteout && unsettled {
+		if dropped.whiteout && unsettled {
 			e.flags = moved | alike | clashed
 			s.entries = append(s.entries, e)
 		}
 		return nil
-	case e.is(alike) && !after.isDir() && (!after.shared() || e.is(clashed)):
-		// A copy with a new hard link has to replace the file for the link to hold.
-		if e.is(clashed) || before.mtime == after.mtime {
-			return nil
-		}
+	case e.is(alike) && !after.isDir() && (e.is(clashed) || before.mtime == after.mtime && !after.shared()):
+		return nil
+	case e.is(alike) && !after.isDir() && !after.shared() && !before.shared():
+		// Only the time is new. With hard links, it takes the copy to get them right.
 		e.flags, e.after.mode = alike, before.mode
 		s.entries = append(s.entries, e)
 		return s.w.checkProtected(e)
@@ -195,13 +197,13 @@ func (s *scanner) child(path string, unsettled bool) error {
 }
 
 // look describes both sides of a path, and takes from the layer what no commit carries.
-func (s *scanner) look(path string, inLive, inUpper bool) (before, after info, dropped bool, err error) {
+func (s *scanner) look(path string, inLive, inUpper bool) (before, after, dropped info, err error) {
 	if len(path) > MaxPathBytes {
-		return before, after, false, ErrTooDeep
+		return before, after, dropped, ErrTooDeep
 	}
 	if inLive {
 		if before, err = s.live.stat(path); err != nil {
-			return before, after, false, err
+			return before, after, dropped, err
 		}
 	}
 	if inUpper {
@@ -210,11 +212,11 @@ func (s *scanner) look(path string, inLive, inUpper bool) (before, after info, d
 	switch {
 	case err != nil:
 	case after.exists() && !after.carried():
-		return before, info{}, after.kind() == unix.S_IFCHR, s.upper.unlink(path)
+		return before, info{}, after, s.upper.unlink(path)
 	case after.locked():
 		err = s.upper.unlock(path)
 	}
-	return before, after, false, err
+	return before, after, dropped, err
 }
 
 // compare makes the entry for a path that moves.

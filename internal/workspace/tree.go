@@ -119,6 +119,7 @@ type info struct {
 	atime, btime int64
 	dev, mount   uint64
 	attributes   uint64
+	whiteout     bool
 }
 
 // stat returns the zero info where the path, or a real folder above it, is missing.
@@ -154,6 +155,7 @@ func statAt(dir int, name string) (info, error) {
 		},
 		atime: nanos(st.Atime), btime: nanos(st.Btime),
 		dev: unix.Mkdev(st.Dev_major, st.Dev_minor), mount: st.Mnt_id, attributes: st.Attributes,
+		whiteout: st.Mode&unix.S_IFMT == unix.S_IFCHR && st.Rdev_major == 0 && st.Rdev_minor == 0,
 	}
 	if found.isLink() {
 		var target [unix.PathMax]byte

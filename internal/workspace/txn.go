@@ -145,8 +145,7 @@ func (t *Txn) seal(to state, journal *appender, flush *flusher) error {
 	}
 	if t.state != staged {
 		// The header must not leave a good manifest for one that is not on disk yet.
-		flush.add(t.journal)
-		if err := flush.wait(); err != nil {
+		if err := flush.waitWith(t.journal); err != nil {
 			return err
 		}
 	}
@@ -159,8 +158,7 @@ func (t *Txn) seal(to state, journal *appender, flush *flusher) error {
 			stale.drop()
 		}
 	}
-	flush.add(t.journal)
-	return flush.wait()
+	return flush.waitWith(t.journal)
 }
 
 func (t *Txn) writeHeader(h header) error {
@@ -181,10 +179,14 @@ func (t *Txn) writeHeader(h header) error {
 	return nil
 }
 
-// Finish files an applied transaction in the history, once its result is on record. One that is
-// not applied stays pending.
+// Finish files an applied transaction in the history, once its result is on record. After a
+// failure it stays pending.
 func (t *Txn) Finish() {
-	_ = t.do(func(*tree) error {
+	_ = t.do(func(live *tree) error {
+		// Power loss can keep the renames and lose the header that says so.
+		if t.recovered && t.complete(live) != nil {
+			return nil
+		}
 		// Were the header lost, a restart would set times again that later jobs have moved.
 		if !t.ended && t.state == applied && unix.Fdatasync(t.journal) == nil {
 			t.file()

@@ -274,7 +274,7 @@ func (r *rewinder) write(l *Layer) error {
 			if s.path == "" {
 				s.want.nlink = 1 // only its time changes, in place
 			}
-			err = b.create(path, s.want, inode{s.job.seq, s.want.ino}, func() (*os.File, node, error) { return r.content(path, s) })
+			err = b.create(path, s.want, s.job.seq, func() (*os.File, node, error) { return r.content(path, s) })
 		case !s.want.exists() && s.now.exists():
 			err = b.tree.in("remove", path, func(dir int, name string) error { return unix.Mknodat(dir, name, unix.S_IFCHR, 0) })
 		}

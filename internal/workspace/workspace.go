@@ -51,6 +51,7 @@ type Workspace struct {
 
 	mu      sync.Mutex // guards the rest, journal headers, and the names of records
 	open    []*Txn     // held or prepared, and not finished
+	spare   []*Layer
 	history history
 	seq     uint64
 	trashed bool
@@ -173,7 +174,7 @@ func (w *Workspace) recoverLayers() error {
 		if err != nil {
 			return err
 		}
-		t := &Txn{w: w, record: r, name: name, recovered: r.state == prepared}
+		t := &Txn{w: w, record: r, name: name, recovered: r.state != held}
 		w.open = append(w.open, t)
 		if t.state != prepared {
 			if err := w.removeStaging(name); err != nil {
@@ -206,6 +207,10 @@ func (w *Workspace) Close() error {
 	for _, t := range w.open {
 		t.close()
 	}
+	for _, l := range w.spare {
+		l.remove()
+	}
+	w.spare = nil
 	for _, fd := range []int{w.root, w.state} {
 		// A child between fork and exec shares the descriptor, and would keep the lock alive.
 		_ = unix.Flock(fd, unix.LOCK_UN)
