@@ -115,6 +115,10 @@ func appliable(e *entry) bool {
 
 // clears reports whether the patch removes all of the old side at entry i.
 func (p *patcher) clears(i int) bool {
+	top := p.entries[i]
+	if _, name := split(top.path); top.after.isDir() && top.before.link == name {
+		return false // git looks for the new files first, and gives up at a symlink to itself
+	}
 	for j, e := range subtree(p.entries, i) {
 		if !e.before.exists() {
 			continue
@@ -160,7 +164,7 @@ func (p *patcher) entry(i int) error {
 	commented := !appliable(e) || i < p.blockedUntil
 	for line := range bytes.Lines(text.Bytes()) {
 		if commented && line[0] != '#' {
-			p.out.WriteString("# ")
+			line = append([]byte("# "), line...)
 		}
 		if _, err := p.out.Write(line); err != nil {
 			return err

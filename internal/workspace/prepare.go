@@ -178,7 +178,7 @@ func (t *Txn) capture(journal *appender, flush *flusher) error {
 	upper := ownTree(t.upper)
 	defer upper.release()
 	for _, e := range t.entries {
-		if !e.after.isDir() && !(e.after.isFile() && e.is(moved)) {
+		if !e.after.isDir() && (!e.after.isFile() || !e.is(moved)) {
 			continue
 		}
 		if !e.is(moved) {

@@ -149,10 +149,8 @@ func statAt(dir int, name string) (info, error) {
 		return info{}, err
 	}
 	found := info{
-		node: node{
-			mode: uint32(st.Mode), uid: st.Uid, gid: st.Gid, nlink: st.Nlink, ino: st.Ino,
-			size: int64(st.Size), disk: int64(st.Blocks) * 512, mtime: st.Mtime, ctime: nanos(st.Ctime),
-		},
+		mode: uint32(st.Mode), uid: st.Uid, gid: st.Gid, nlink: st.Nlink, ino: st.Ino,
+		size: int64(st.Size), disk: int64(st.Blocks) * 512, mtime: st.Mtime, ctime: nanos(st.Ctime),
 		atime: nanos(st.Atime), btime: nanos(st.Btime),
 		dev: unix.Mkdev(st.Dev_major, st.Dev_minor), mount: st.Mnt_id, attributes: st.Attributes,
 		whiteout: st.Mode&unix.S_IFMT == unix.S_IFCHR && st.Rdev_major == 0 && st.Rdev_minor == 0,

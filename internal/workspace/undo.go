@@ -245,9 +245,6 @@ func (r *rewinder) checkShape() error {
 
 func (r *rewinder) write(l *Layer) error {
 	paths := slices.SortedFunc(maps.Keys(r.slots), comparePaths)
-	differs := func(s *slot) bool {
-		return s.path != "" && !(s.now.isDir() && s.want.isDir()) || s.now.mtime != s.want.mtime && !s.want.isDir()
-	}
 	for _, path := range paths[1:] {
 		if s := r.slots[path]; s.now.kind() != s.want.kind() {
 			folder, _ := split(path)
@@ -270,7 +267,7 @@ func (r *rewinder) write(l *Layer) error {
 		case path == "":
 			b.dirs = append(b.dirs, placed{path, s.want})
 		case !r.slots[folder].want.isDir():
-		case s.want.isDir() || s.want.carried() && differs(s):
+		case s.want.isDir() || s.want.carried() && (s.path != "" || s.now.mtime != s.want.mtime):
 			if s.path == "" {
 				s.want.nlink = 1 // only its time changes, in place
 			}
