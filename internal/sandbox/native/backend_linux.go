@@ -188,14 +188,12 @@ func startZygote(cfg config) (*zygoteProcess, error) {
 	}
 	z := &zygoteProcess{socket: pollable(ours, "zygote"), ended: make(chan struct{})}
 	inherited := os.NewFile(uintptr(theirs), "worker")
-	attr := &syscall.SysProcAttr{Setsid: true, Cloneflags: unix.CLONE_NEWPID | unix.CLONE_NEWNS}
+	attr := asNamespaceRoot()
 	if cfg.IDs > 0 {
-		attr.Credential = &syscall.Credential{} // drops root's supplementary groups
-	} else {
-		attr.Cloneflags |= unix.CLONE_NEWUSER
-		attr.UidMappings = []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}}
-		attr.GidMappings = []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}}
+		attr = &syscall.SysProcAttr{Credential: &syscall.Credential{}} // drops root's supplementary groups
 	}
+	attr.Setsid = true
+	attr.Cloneflags |= unix.CLONE_NEWPID | unix.CLONE_NEWNS
 	cmd := &exec.Cmd{
 		Path: "/proc/self/exe", Args: []string{zygoteName}, Env: []string{}, Dir: "/",
 		Stderr: os.Stderr, ExtraFiles: []*os.File{inherited}, SysProcAttr: attr,
@@ -226,6 +224,15 @@ func startZygote(cfg config) (*zygoteProcess, error) {
 		return nil, err
 	}
 	return z, nil
+}
+
+// asNamespaceRoot starts a process as root of a user namespace that has only the caller's ids.
+func asNamespaceRoot() *syscall.SysProcAttr {
+	return &syscall.SysProcAttr{
+		Cloneflags:  unix.CLONE_NEWUSER,
+		UidMappings: []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}},
+		GidMappings: []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}},
+	}
 }
 
 // send waits in Go's poller while the zygote's queue is full.

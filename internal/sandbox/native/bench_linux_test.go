@@ -2,6 +2,7 @@ package native
 
 import (
 	"io"
+	"slices"
 	"testing"
 	"time"
 
@@ -16,7 +17,7 @@ func BenchmarkJob(b *testing.B) {
 	}{{"echo", "echo hi", false}, {"write", "/bin/echo hi >f", true}, {"output", "seq 100000000", false}} {
 		b.Run(bench.name, func(b *testing.B) {
 			f := fixture(b)
-			var running time.Duration
+			var runs []time.Duration
 			for b.Loop() {
 				if bench.writes {
 					b.StopTimer()
@@ -27,13 +28,14 @@ func BenchmarkJob(b *testing.B) {
 				f.Must(err)
 				start := time.Now()
 				exit, err := box.Run(b.Context(), sandbox.Command{Script: bench.script, Stdout: io.Discard, Timeout: time.Minute})
-				running += time.Since(start)
+				runs = append(runs, time.Since(start))
 				if err != nil || exit != (sandbox.Exit{}) {
 					b.Fatal(exit, err)
 				}
 				f.Must(box.Close())
 			}
-			b.ReportMetric(float64(running.Microseconds())/float64(b.N), "run-µs/op")
+			slices.Sort(runs)
+			b.ReportMetric(float64(runs[len(runs)/2].Microseconds()), "median-run-µs")
 		})
 	}
 }

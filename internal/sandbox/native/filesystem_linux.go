@@ -211,7 +211,10 @@ func (c *cell) maskHidden(t template) error {
 			continue
 		}
 		for _, e := range t.shown {
-			if info, err := statIfWithin(e, h.Path); err == nil {
+			if e.Target != "" || !pathset.Within(e.Path, h.Path) {
+				continue
+			}
+			if info, err := os.Lstat(e.Path); err == nil {
 				masks[e.Path] = info.IsDir()
 			}
 		}
@@ -222,14 +225,6 @@ func (c *cell) maskHidden(t template) error {
 		}
 	}
 	return nil
-}
-
-// statIfWithin describes a mounted entry that lies inside a hidden folder.
-func statIfWithin(e pathset.Entry, hidden string) (os.FileInfo, error) {
-	if e.Target != "" || !pathset.Within(e.Path, hidden) {
-		return nil, os.ErrNotExist
-	}
-	return os.Lstat(e.Path)
 }
 
 func raiseLoopback() error {

@@ -29,11 +29,26 @@ func mount(source, target, fsType string, flags uintptr, options string) error {
 // taken while the host is still in view, and attached once it no longer is.
 type trees map[string]int
 
-// take copies the mounts at and below path. idMap is a user namespace, or 0.
+// openResolved opens a path whose symlinks were resolved earlier. It refuses one that has
+// appeared since, which a job could have aimed anywhere.
+func openResolved(path string) (int, error) {
+	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
+	if err == unix.ELOOP {
+		return 0, fmt.Errorf("%s has a symlink in it", path)
+	}
+	return fd, pathError("open", path, err)
+}
+
+// take copies the mounts at and below a path without symlinks. idMap is a user namespace, or 0.
 func (t trees) take(path string, attributes uint64, idMap int) error {
-	fd, err := unix.OpenTree(unix.AT_FDCWD, path, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE)
+	source, err := openResolved(path)
 	if err != nil {
-		return pathError("open", path, err)
+		return err
+	}
+	defer unix.Close(source)
+	fd, err := unix.OpenTree(source, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE|unix.AT_EMPTY_PATH)
+	if err != nil {
+		return pathError("open_tree", path, err)
 	}
 	t[path] = fd
 	// Private, or a later mount on the host would appear inside, and be writable.

@@ -41,6 +41,14 @@ func (b *Backend) plan(spec sandbox.Spec) (req request, stamps map[string]stamp,
 	if err := checkSpec(spec); err != nil {
 		return req, nil, err
 	}
+	for _, dir := range []*string{&spec.Upper, &spec.Work, &spec.Cache} {
+		if *dir == "" {
+			continue
+		}
+		if *dir, err = resolve(*dir); err != nil {
+			return req, nil, err
+		}
+	}
 	stamps = map[string]stamp{}
 	for _, dir := range []string{spec.Workspace, spec.Upper} {
 		if dir == "" {
@@ -71,6 +79,15 @@ func (b *Backend) plan(spec sandbox.Spec) (req request, stamps map[string]stamp,
 	}
 	req.Hidden, err = b.resolveHidden(spec.Workspace, stamps)
 	return req, stamps, err
+}
+
+// resolve is [filepath.EvalSymlinks], in two calls for the usual path that has no symlink.
+func resolve(path string) (string, error) {
+	fd, err := openResolved(path)
+	if err != nil {
+		return filepath.EvalSymlinks(path)
+	}
+	return filepath.Clean(path), unix.Close(fd)
 }
 
 func checkSpec(spec sandbox.Spec) error {
@@ -112,7 +129,7 @@ func (b *Backend) resolveHidden(workspace string, stamps map[string]stamp) ([]hi
 		if stamps[path] = st; errors.Is(err, os.ErrNotExist) || errors.Is(err, os.ErrPermission) || errors.Is(err, unix.ENOTDIR) {
 			continue
 		}
-		resolved, err := filepath.EvalSymlinks(path)
+		resolved, err := resolve(path)
 		if err != nil {
 			return nil, err
 		}

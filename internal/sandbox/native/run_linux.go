@@ -76,7 +76,10 @@ func (s *box) Run(ctx context.Context, cmd sandbox.Command) (sandbox.Exit, error
 	stopPolling := s.pollMemory()
 
 	var end ending
-	_, err = s.zygote.Read(end[:])
+	// A short read means that Close took the ending.
+	if n, readErr := s.zygote.Read(end[:]); n < len(end) {
+		err = cmp.Or(readErr, io.ErrUnexpectedEOF)
+	}
 	elapsed := time.Since(started)
 	if stopPolling() {
 		end[1] |= endedOverMemory

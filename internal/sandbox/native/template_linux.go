@@ -91,16 +91,23 @@ func coversOwnPlace(path string) bool {
 
 // entries returns what req shows of the host, beside the workspace.
 func (z *zygote) entries(req request) ([]pathset.Entry, error) {
+	collides := func(e pathset.Entry) bool {
+		return coversOwnPlace(e.Path) || pathset.Within(e.Path, sandbox.WorkspaceDir)
+	}
 	// A toolchain that was uninstalled must not stop every job.
 	entries := slices.DeleteFunc(slices.Clone(z.Entries), func(e pathset.Entry) bool {
-		_, err := os.Lstat(e.Path)
-		return err != nil || coversOwnPlace(e.Path) || pathset.Within(e.Path, sandbox.WorkspaceDir)
+		if e.Target == "" {
+			fd, err := openResolved(e.Path)
+			if err != nil {
+				return true
+			}
+			unix.Close(fd)
+		}
+		return collides(e)
 	})
 	for _, path := range req.Spec.Profile.ReadOnly {
 		traced, err := pathset.Trace(path)
-		if err == nil && slices.ContainsFunc(traced, func(e pathset.Entry) bool {
-			return coversOwnPlace(e.Path) || pathset.Within(e.Path, sandbox.WorkspaceDir)
-		}) {
+		if err == nil && slices.ContainsFunc(traced, collides) {
 			err = errors.New("it would cover a folder of the sandbox's own")
 		}
 		if err != nil {

@@ -11,6 +11,8 @@ import (
 	"syscall"
 	"testing"
 
+	"pgregory.net/rapid"
+
 	"github.com/sluice/sluice/internal/sandbox"
 )
 
@@ -83,6 +85,11 @@ func (s Suite) Bash(t *testing.T) {
 	same("variables read at start", sandbox.Command{Script: `printenv a.b '$(echo no)'; echo $0 $SHLVL "$IFS"; false; echo after`,
 		Env: map[string]string{"a.b": "1", "$(echo no)": "2", "SHELLOPTS": "errexit", "SHLVL": "4", "IFS": "x"}})
 	same("locale", sandbox.Command{Script: `x=é; echo ${#x}`, Env: map[string]string{"LANG": "C"}})
+	awkward := rapid.StringOf(rapid.RuneFrom([]rune("a '\"\\$`!(){}\n\r\t\x01\x7f*é")))
+	for seed := range 10 {
+		same(fmt.Sprint("random text ", seed), sandbox.Command{Script: `printenv A a-b; echo "$BASH_EXECUTION_STRING"; exit` + "\n" + awkward.Example(seed),
+			Env: map[string]string{[]string{"A", "a-b"}[seed%2]: awkward.Example(seed + 100)}})
+	}
 	all["longer than an argument"] = func(t *testing.T, f *Fixture) {
 		f.Expect("wc -c <<'END'\n"+strings.Repeat("it's\n", 100_000)+"END\necho $0 $#", "500000\nbash 0\n")
 	}

@@ -3,6 +3,7 @@
 package sandboxtest
 
 import (
+	"flag"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -27,7 +28,7 @@ func AsUnprivileged(t *testing.T, pattern string) {
 	program := f.Write(filepath.Base(os.Args[0]), string(self))
 	syscall.ForkLock.RUnlock()
 
-	cmd := exec.CommandContext(t.Context(), program, "-test.v", "-test.run", pattern)
+	cmd := exec.CommandContext(t.Context(), program, "-test.v", "-test.timeout", flag.Lookup("test.timeout").Value.String(), "-test.run", pattern)
 	cmd.Dir, cmd.Env = f.Spec.Workspace, append(os.Environ(), "HOME="+f.Spec.Workspace, "TMPDIR=/tmp")
 	cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: UnprivilegedID, Gid: UnprivilegedID}}
 	output, err := cmd.CombinedOutput()

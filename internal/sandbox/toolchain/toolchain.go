@@ -69,18 +69,36 @@ func Discover(environ []string) Set {
 	return f.Set
 }
 
-// follow shows the symlinks in path and returns where they lead, or "" if that is nowhere.
+// follow shows the symlinks in path and returns where they lead, or "" if that is nowhere or
+// is not to be shown.
 func (f *finder) follow(path string) string {
 	entries, err := pathset.Trace(path)
 	if err != nil || !filepath.IsAbs(path) {
 		return ""
 	}
-	last := len(entries) - 1
-	if resolved := entries[last].Path; !f.tooWide(resolved) {
-		f.Entries = append(f.Entries, entries[:last]...)
+	links, resolved := entries[:len(entries)-1], entries[len(entries)-1].Path
+	if f.tooWide(resolved) {
+		return ""
+	}
+	f.Entries = append(f.Entries, links...)
+	if !slices.ContainsFunc(links, f.couldBePlanted) {
+		return resolved
+	}
+	for _, prefix := range []string{resolved, filepath.Dir(resolved), filepath.Dir(filepath.Dir(resolved))} {
+		f.addInstallation(prefix)
+	}
+	if pathset.Covers(f.Entries, resolved) {
 		return resolved
 	}
 	return ""
+}
+
+// couldBePlanted reports whether a symlink may lie in a workspace, as a virtualenv's do. An
+// earlier job could have aimed it anywhere, so it counts only if it leads to an installation.
+func (f *finder) couldBePlanted(link pathset.Entry) bool {
+	return !pathset.Covers(f.system, link.Path) && !strings.HasPrefix(link.Path, f.home+"/.") &&
+		!pathset.Within(link.Path, "/nix", "/run") &&
+		!slices.Contains([]string{"/", "/home", "/opt", f.home, f.home + "/bin"}, filepath.Dir(link.Path))
 }
 
 // tooWide reports whether path holds a home folder or is a place that is never a toolchain.
@@ -162,8 +180,7 @@ func (f *finder) addInstallation(prefix string) {
 // addHomes shows what tools keep away from PATH.
 func (f *finder) addHomes() {
 	inHome := func(name string) string { return filepath.Join(f.home, name) }
-	if rustup := cmp.Or(f.environ["RUSTUP_HOME"], inHome(".rustup")); f.onPath("cargo") && f.show(rustup+"/toolchains") {
-		f.show(rustup + "/settings.toml")
+	if rustup := cmp.Or(f.environ["RUSTUP_HOME"], inHome(".rustup")); f.onPath("cargo") && match(rustup, "toolchains") != nil && f.show(rustup) {
 		f.Env["RUSTUP_HOME"] = rustup
 	}
 	gopath, _, _ := strings.Cut(cmp.Or(f.goSetting("GOPATH"), inHome("go")), ":")
