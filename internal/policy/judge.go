@@ -1,0 +1,158 @@
+package policy
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/sluice/sluice/internal/shell"
+	"github.com/sluice/sluice/wire"
+)
+
+// The checks that are always on. No rule may take their names.
+const (
+	ruleUnreadable = "unreadable"
+	ruleRole       = "role"
+)
+
+// kindIntent is the kind of the command that stands for the intent itself.
+const kindIntent shell.Kind = 0
+
+// tagHost marks a command that acts on the real machine.
+const tagHost = "host"
+
+// Judge decides on an intent. It runs nothing.
+func (p *Policy) Judge(r Request) Judgement {
+	t := p.begin(&r)
+	role, ok := p.roles[r.Role]
+	if !ok {
+		t.add(p.unknownRole(r.Role))
+		return t.finish()
+	}
+	intent := shell.Command{}
+	for _, host := range r.Intent.Hosts {
+		intent.Hosts = append(intent.Hosts, strings.ToLower(host))
+	}
+	if r.Intent.Action == wire.ActionUndo {
+		if role.writesNothing() || role.discard {
+			t.add(role.denial("may not change files, so it cannot undo", "Ask an operator to undo the job.", ""))
+		}
+		p.judgeCommand(t, &role, &shell.Command{})
+		judgement := t.finish()
+		judgement.Tier = wire.TierMedium
+		return judgement
+	}
+	commands, err := p.analyse(&r)
+	if refusal, ok := errors.AsType[*shell.Refusal](err); ok {
+		start := min(refusal.Offset, len(r.Intent.Command))
+		t.add(Finding{
+			Rule: ruleUnreadable, Decision: wire.Deny, Start: start, End: min(start+1, len(r.Intent.Command)),
+			Reason:  "the command cannot be judged, since " + shorten(refusal.Cause, 4*maxExcerpt),
+			Instead: "Send it again in a plainer form, or as several commands.",
+		})
+		return t.finish()
+	}
+	t.raise(wire.Tier(r.Intent.RiskLevel))
+	p.judgeCommand(t, &role, &intent)
+	for i := range commands {
+		c := &commands[i]
+		if at := slices.Index(c.Hosts, shell.UnknownHost); at >= 0 && intent.Hosts != nil {
+			c.Hosts = slices.Replace(c.Hosts, at, at+1, intent.Hosts[:min(len(intent.Hosts), maxFindings)]...)
+		}
+		p.judgeCommand(t, &role, c)
+	}
+	t.Discard = role.discard && t.Tier != wire.TierLow
+	return t.finish()
+}
+
+func (p *Policy) begin(r *Request) *tally {
+	r.Role = cmp.Or(r.Role, DefaultRole)
+	if r.Time.IsZero() {
+		r.Time = time.Now()
+	}
+	return &tally{request: *r, Judgement: Judgement{Decision: wire.Allow, Tier: wire.TierLow, Rules: []string{}}}
+}
+
+func (p *Policy) analyse(r *Request) ([]shell.Command, error) {
+	stdin := r.Intent.Stdin
+	if r.Intent.StdinBase64 != nil {
+		stdin = string(r.Intent.StdinBase64)
+	}
+	return p.catalog.Analyse(shell.Input{
+		Command: r.Intent.Command, Dir: r.Intent.WorkingDir, Env: r.Intent.Env, Stdin: stdin,
+		WorkspaceAlias: r.WorkspacePath, Session: r.Intent.Session != "",
+	})
+}
+
+func (p *Policy) judgeCommand(t *tally, role *role, c *shell.Command) {
+	if c.Kind > shell.KindRead || slices.ContainsFunc(c.Accesses, func(a shell.Access) bool { return a.Op != shell.OpRead && !isScratch(a.Path) }) {
+		t.raise(wire.TierMedium)
+	}
+	for _, host := range c.Hosts {
+		t.give(host)
+	}
+	if slices.Contains(c.Tags, tagHost) {
+		t.need(NeedHost)
+	}
+	if denial, ok := role.check(c); ok {
+		denial.Start, denial.End = c.Start, c.End
+		t.add(denial)
+	}
+
+	var matches []Match
+	for _, rules := range [...][]Rule{p.byProgram[c.Program], p.general} {
+		for _, rule := range rules {
+			for _, m := range rule.Check(&t.request, c) {
+				m.Rule, m.Start, m.End = rule.Name(), c.Start, c.End
+				matches = append(matches, m)
+			}
+		}
+	}
+	if matches == nil {
+		return
+	}
+	lifted := lifts(matches)
+	for _, m := range matches {
+		if m.Decision == wire.Approve && (lifted[lift{rule: m.Rule}] || lifted[lift{m.Rule, m.Host}] || m.UnlessAllowed && lifted[lift{host: m.Host}]) {
+			continue
+		}
+		t.add(m.Finding)
+		t.raise(m.Tier)
+		t.Timeout, t.Profile = max(t.Timeout, m.Timeout), cmp.Or(t.Profile, m.Profile)
+		for _, host := range m.Hosts {
+			if !role.noNetwork {
+				t.give(host)
+			}
+		}
+	}
+}
+
+// lift is a request for approval that an allowing rule has answered: by rule, by host, or by both.
+type lift struct{ rule, host string }
+
+func lifts(matches []Match) (lifted map[lift]bool) {
+	for _, m := range matches {
+		if m.Decision != wire.Allow || m.Host == "" && m.Overrides == nil {
+			continue
+		}
+		if lifted == nil {
+			lifted = map[lift]bool{}
+		}
+		lifted[lift{host: m.Host}] = m.Host != ""
+		for _, rule := range m.Overrides {
+			lifted[lift{rule, m.Host}] = true
+		}
+	}
+	return lifted
+}
+
+// isScratch reports whether even a job on a read-only workspace can write to a path.
+func isScratch(path string) bool {
+	switch path {
+	case "/dev/null", "/dev/stdout", "/dev/stderr":
+		return true
+	}
+	return shell.Within(path, shell.Temp) || shell.Within(path, shell.Home) || shell.Within(path, "/dev/fd")
+}
