@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/sluice/sluice/internal/shell"
 	"github.com/sluice/sluice/wire"
@@ -50,8 +51,8 @@ type effectCount struct {
 	sample []string
 }
 
-func (c *effectCount) see(change wire.Change, inWorkspace func() string) {
-	if len(c.changes) > 0 && !slices.Contains(c.changes, change.Change) || c.paths.include != nil && !c.paths.has(inWorkspace()) {
+func (c *effectCount) see(change wire.Change, absolute func() string) {
+	if len(c.changes) > 0 && !slices.Contains(c.changes, change.Change) || c.paths.include != nil && !c.paths.has(absolute()) {
 		return
 	}
 	if c.count++; len(c.sample) < maxMessageQuotes {
@@ -84,7 +85,7 @@ func (p *Policy) JudgeEffects(r Request, effects Effects) Judgement {
 			if counts[i].detect == detected {
 				counts[i].see(change, func() string {
 					if absolute == "" {
-						absolute = shell.Workspace + "/" + change.Path
+						absolute = inWorkspace(change)
 					}
 					return absolute
 				})
@@ -96,7 +97,7 @@ func (p *Policy) JudgeEffects(r Request, effects Effects) Judgement {
 	for change := range effects.Changes {
 		report("", change)
 		git.see(change)
-		if role.writes != nil && outside < maxMessageQuotes && !role.mayChange(change) {
+		if role.writes != nil && outside < maxMessageQuotes && !role.writes.has(inWorkspace(change)) {
 			outside++
 			t.add(role.denial("may not change this path", "Keep to the paths that the role may write.", change.Path))
 		}
@@ -117,6 +118,6 @@ func (p *Policy) JudgeEffects(r Request, effects Effects) Judgement {
 	return t.finish()
 }
 
-func (r *role) mayChange(change wire.Change) bool {
-	return r.writes.has(shell.Workspace + "/" + change.Path)
+func inWorkspace(change wire.Change) string {
+	return shell.Workspace + "/" + strings.TrimSuffix(change.Path, "/")
 }

@@ -8,7 +8,6 @@ import (
 	"path"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/sluice/sluice/internal/shell"
 	"github.com/sluice/sluice/wire"
@@ -45,6 +44,9 @@ func splitGitDir(name string) (dir, inside string, ok bool) {
 }
 
 func (g *gitWatch) see(change wire.Change) {
+	if strings.HasSuffix(change.Path, "/") {
+		return // an empty folder holds neither history nor code
+	}
 	dir, inside, inGit := splitGitDir(change.Path)
 	if inGit {
 		g.seeHistory(dir, inside, change)
@@ -99,13 +101,19 @@ func (g *gitWatch) runs(name, inside string, inGit bool) bool {
 	if inGit && (strings.HasPrefix(inside, "refs/") || strings.HasPrefix(inside, "logs/") || strings.HasPrefix(inside, "objects/")) {
 		return false
 	}
-	// Git also takes any folder with a HEAD for a repository: a submodule's, or a bare one.
+	// Git also takes any folder with a HEAD for a bare repository.
 	isRepository := func(dir string) bool {
-		return inGit && strings.EqualFold(path.Base(dir), ".git") || g.exists(path.Join(dir, "HEAD"))
+		return inGit || strings.HasSuffix(dir, ".git") || g.exists(path.Join(dir, "HEAD"))
 	}
 	switch {
 	case inGit && inside == "", base == "hooks" && isRepository(dir):
-		return !g.isFolder(name) // a file or link that sends git elsewhere
+		return true // a file or link that sends git elsewhere
+	case inGit && base == "git-rebase-todo":
+		content, err := g.read(g.effects.After, name)
+		return err != nil || slices.ContainsFunc(strings.Split(content, "\n"), func(line string) bool {
+			words := strings.Fields(line)
+			return len(words) > 0 && (words[0] == "exec" || words[0] == "x")
+		})
 	case base == "commondir" && isRepository(dir):
 		content, err := g.read(g.effects.After, name)
 		return err != nil || strings.TrimSpace(content) != "../.." || !strings.Contains(inside, "worktrees/")
@@ -167,9 +175,6 @@ func (g *gitWatch) anySetting(dir string, holds func(root string, s gitSetting) 
 
 func (g *gitWatch) gainsRunningSetting(name string) bool {
 	content, err := g.read(g.effects.After, name)
-	if errors.Is(err, syscall.EISDIR) {
-		return false
-	}
 	after, ok := parseGitConfig(content)
 	if err != nil || !ok {
 		return true
@@ -191,12 +196,7 @@ func (g *gitWatch) exists(name string) bool {
 	if err == nil {
 		file.Close()
 	}
-	return !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR)
-}
-
-func (g *gitWatch) isFolder(name string) bool {
-	_, err := g.read(g.effects.After, name)
-	return errors.Is(err, syscall.EISDIR)
+	return !errors.Is(err, fs.ErrNotExist)
 }
 
 func (g *gitWatch) read(open func(string) (io.ReadCloser, error), name string) (string, error) {

@@ -122,7 +122,7 @@ func (p *paths) take(name string, r reach) bool {
 
 // touchedBy reports whether an access may concern one of the paths.
 func (p *paths) touchedBy(access shell.Access) bool {
-	name, r := access.Path, reach{glob: access.Glob, subtree: access.Recursive && access.Op != shell.OpRead}
+	name, r := access.Path, reach{glob: access.Glob, subtree: access.Recursive && access.Op >= shell.OpDelete}
 	if p.include == nil {
 		return false
 	}

@@ -73,11 +73,13 @@ type Finding struct {
 
 // Effects is what a job really changed. Paths are relative to the workspace.
 type Effects struct {
-	// Changes lists every file, also those under a removed folder. It is read once.
+	// Changes lists every file, also those under a removed folder. A folder, if listed, ends
+	// with a slash. It is read once.
 	Changes iter.Seq[wire.Change]
 	Totals  wire.ChangeTotals
-	// Before and After open a file as it was and as the job left it, whether or not it
-	// changed. A file that is absent gives an error that matches [io/fs.ErrNotExist].
+	// Before and After open a file as it was and as the job left it. A file that is absent
+	// gives an error that matches [io/fs.ErrNotExist]. After must also open unchanged files
+	// for edits to be noticed in a hooks folder or include that a repository already names.
 	Before, After func(path string) (io.ReadCloser, error)
 }
 

@@ -92,7 +92,7 @@ func (c *call) printedPaths() value {
 		if !arg.operand || c.prints == printsPaths && arg.role != roleRead {
 			continue
 		}
-		line := arg.value
+		line := value{arg.text, arg.marks &^ markUnset}
 		switch c.prints {
 		case printsNames:
 			if !line.is(markGlob) {
@@ -208,7 +208,7 @@ func (c *call) findFiles(args []value) value {
 			if !below.known() && a.absolute(c.dir, root).text == "/" {
 				root = value{"/*", markGlob}
 			}
-			paths[i] = value{root.text + below.text, root.marks | below.marks}
+			paths[i] = value{root.text + below.text, root.marks&^markUnset | below.marks}
 		}
 		return paths
 	}
