@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
+	"sync"
 	"testing"
 
 	"github.com/sluice/sluice/internal/sandbox"
@@ -17,13 +19,28 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
+// hostLacks says why this host refuses sandboxes on its temporary folder, if it does. Any other
+// failure is left for the tests to report.
+var hostLacks = sync.OnceValue(func() string {
+	b, err := New(Options{})
+	if err == nil {
+		defer b.Close()
+		err = b.probe(true, true)
+	}
+	if err != nil && (errors.Is(err, errNoNamespaces) || strings.HasSuffix(err.Error(), fixOverlay) || strings.HasSuffix(err.Error(), fixIDMapped)) {
+		return err.Error()
+	}
+	return ""
+})
+
 // suite uses no newer Landlock than the given version.
 func suite(landlock int) sandboxtest.Suite {
 	return sandboxtest.Suite{New: func(t testing.TB, hidden []string) sandbox.Backend {
+		if fix := hostLacks(); fix != "" {
+			testenv.Unavailable(t, fix)
+		}
 		b, err := newBackend(Options{Hidden: hidden, Environ: os.Environ()}, cgroup.Open(), min(landlock, landlockVersion()))
-		if errors.Is(err, errNoNamespaces) {
-			testenv.Unavailable(t, err.Error())
-		} else if err != nil {
+		if err != nil {
 			t.Fatal(err)
 		}
 		return b
@@ -32,9 +49,9 @@ func suite(landlock int) sandboxtest.Suite {
 
 func defaultSuite() sandboxtest.Suite { return suite(landlockVersion()) }
 
-func fixture(t testing.TB, hidden ...string) *sandboxtest.Fixture {
+func fixture(t testing.TB) *sandboxtest.Fixture {
 	f := defaultSuite().Fixture(t)
-	f.Backend = defaultSuite().Open(t, hidden...)
+	f.Backend = defaultSuite().Open(t)
 	return f
 }
 

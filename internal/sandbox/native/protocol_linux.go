@@ -160,7 +160,7 @@ func receive(socket *os.File, message any) (fds []int, err error) {
 		if n, fds, err = receiveBytes(int(fd), buf[:]); err == nil {
 			err = json.Unmarshal(buf[:n], message, rawStrings())
 		}
-		return err != unix.EAGAIN
+		return !errors.Is(err, unix.EAGAIN)
 	}); waitErr != nil {
 		return nil, waitErr
 	}

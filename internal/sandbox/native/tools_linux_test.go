@@ -65,26 +65,26 @@ func TestSystemCallFilter(t *testing.T) {
 	var script, want strings.Builder
 	for _, c := range []struct {
 		errno unix.Errno
-		call  []int
+		call  []int64
 	}{
-		{0, []int{unix.SYS_GETPID}},
-		{0, []int{unix.SYS_UNSHARE, unix.CLONE_FILES}},
-		{0, []int{unix.SYS_SOCKET, unix.AF_NETLINK, unix.SOCK_RAW, unix.NETLINK_ROUTE}},
-		{unix.EPROTONOSUPPORT, []int{unix.SYS_SOCKET, unix.AF_NETLINK, unix.SOCK_RAW, unix.NETLINK_GENERIC}},
-		{unix.EAFNOSUPPORT, []int{unix.SYS_SOCKET, unix.AF_VSOCK, -1}},
-		{unix.EAFNOSUPPORT, []int{unix.SYS_SOCKET, unix.AF_ALG, -1}},
-		{unix.EPERM, []int{unix.SYS_CLONE, unix.CLONE_NEWUSER | unix.CLONE_FS}},
-		{unix.EPERM, []int{unix.SYS_SETNS, -1}},
-		{unix.EPERM, []int{unix.SYS_MOUNT}},
-		{unix.EPERM, []int{unix.SYS_BPF, -1}},
-		{unix.EPERM, []int{unix.SYS_PERF_EVENT_OPEN}},
-		{unix.EPERM, []int{unix.SYS_IOCTL, -1, unix.TIOCSTI}},
-		{unix.EPERM, []int{unix.SYS_IOCTL, -1, 1<<32 | unix.TIOCSTI}},
-		{unix.EBADF, []int{unix.SYS_IOCTL, -1, unix.TCGETS}},
-		{unix.ENOSYS, []int{unix.SYS_CLONE3}},
-		{unix.ENOSYS, []int{unix.SYS_IO_URING_SETUP}},
-		{unix.ENOSYS, []int{unix.SYS_KEYCTL, -1}},
-		{unix.ENOSYS, []int{unix.SYS_LISTNS}},
+		{0, []int64{unix.SYS_GETPID}},
+		{0, []int64{unix.SYS_UNSHARE, unix.CLONE_FILES}},
+		{0, []int64{unix.SYS_SOCKET, unix.AF_NETLINK, unix.SOCK_RAW, unix.NETLINK_ROUTE}},
+		{unix.EPROTONOSUPPORT, []int64{unix.SYS_SOCKET, unix.AF_NETLINK, unix.SOCK_RAW, unix.NETLINK_GENERIC}},
+		{unix.EAFNOSUPPORT, []int64{unix.SYS_SOCKET, unix.AF_VSOCK, -1}},
+		{unix.EAFNOSUPPORT, []int64{unix.SYS_SOCKET, unix.AF_ALG, -1}},
+		{unix.EPERM, []int64{unix.SYS_CLONE, unix.CLONE_NEWUSER | unix.CLONE_FS}},
+		{unix.EPERM, []int64{unix.SYS_SETNS, -1}},
+		{unix.EPERM, []int64{unix.SYS_MOUNT}},
+		{unix.EPERM, []int64{unix.SYS_BPF, -1}},
+		{unix.EPERM, []int64{unix.SYS_PERF_EVENT_OPEN}},
+		{unix.EPERM, []int64{unix.SYS_IOCTL, -1, unix.TIOCSTI}},
+		{unix.EPERM, []int64{unix.SYS_IOCTL, -1, 1<<32 | unix.TIOCSTI}},
+		{unix.EBADF, []int64{unix.SYS_IOCTL, -1, unix.TCGETS}},
+		{unix.ENOSYS, []int64{unix.SYS_CLONE3}},
+		{unix.ENOSYS, []int64{unix.SYS_IO_URING_SETUP}},
+		{unix.ENOSYS, []int64{unix.SYS_KEYCTL, -1}},
+		{unix.ENOSYS, []int64{unix.SYS_LISTNS}},
 	} {
 		fmt.Fprintf(&script, "print qq(%v ), syscall(qw%[1]v[0], map { 0+$_ } (qw%[1]v, 0, 0, 0, 0)[1..4]) < 0 ? 0+$! : 0, qq(\\n);", c.call)
 		fmt.Fprintf(&want, "%v %d\n", c.call, c.errno)

@@ -69,7 +69,7 @@ func serve(worker *os.File) error {
 	for {
 		var req request
 		fds, err := receive(worker, &req)
-		if err == unix.EMFILE {
+		if errors.Is(err, unix.EMFILE) {
 			continue // the worker sees its socket close
 		} else if err != nil {
 			return err

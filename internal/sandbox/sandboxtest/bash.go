@@ -6,7 +6,9 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
+	"os/signal"
 	"strings"
 	"syscall"
 	"testing"
@@ -60,6 +62,16 @@ func scripts() map[string]string {
 
 // Bash checks that commands give the output and exit code that the host's `bash -c` gives.
 func (s Suite) Bash(t *testing.T) {
+	// Under nohup or &, the host's bash would inherit ignored signals. Handled ones are reset.
+	handled := make(chan os.Signal, 1)
+	signal.Notify(handled, syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU)
+	for _, s := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {
+		if signal.Ignored(s) {
+			signal.Notify(handled, s)
+		}
+	}
+	t.Cleanup(func() { signal.Stop(handled) })
+
 	all := cases{}
 	same := func(name string, cmd sandbox.Command) {
 		all[name] = func(t *testing.T, f *Fixture) {

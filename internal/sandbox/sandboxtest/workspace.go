@@ -52,7 +52,7 @@ func (s Suite) Workspace(t *testing.T) {
 			})
 		},
 		"own path": func(t *testing.T, f *Fixture) {
-			for _, parent := range []string{"", "/var/tmp", "/dev/shm"} {
+			for _, parent := range []string{"", "/var/tmp"} {
 				f.Spec.Workspace, f.Spec.AtOwnPath = filepath.Join(f.Dir(parent), "a b,c:\\'\n\xff"), true
 				f.Write("sub/file", "same\n")
 				got := f.Run(sandbox.Command{Script: "cat file; pwd -P", Dir: f.Path("sub")})

@@ -7,6 +7,7 @@ package dirmove
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"runtime"
 	"strings"
@@ -97,7 +98,7 @@ func (l Listener) rename(call *notification) bool {
 
 	err := from.renameTo(to, flags)
 	for _, p := range []place{from, to} {
-		if err == unix.EXDEV && (p == from || exchange) && p.isFolder() && rebuild(p, waiting) == nil {
+		if errors.Is(err, unix.EXDEV) && (p == from || exchange) && p.isFolder() && rebuild(p, waiting) == nil {
 			err = from.renameTo(to, flags)
 		}
 	}

@@ -2,6 +2,7 @@ package dirmove
 
 import (
 	"crypto/rand"
+	"errors"
 	"os"
 	"strings"
 
@@ -51,7 +52,7 @@ type mover struct{ wanted func() bool }
 // layer, or a read-only one.
 func (m mover) move(from, to place, depth int) error {
 	err := from.renameTo(to, unix.RENAME_NOREPLACE)
-	if (err == unix.EXDEV || err == unix.EACCES) && from.isFolder() {
+	if (errors.Is(err, unix.EXDEV) || errors.Is(err, unix.EACCES)) && from.isFolder() {
 		return m.recreate(from, to, depth+1)
 	}
 	return err

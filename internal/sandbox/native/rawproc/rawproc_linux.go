@@ -23,7 +23,9 @@ type call struct {
 
 // cloneArgs is the kernel's struct clone_args.
 type cloneArgs struct {
-	flags, pidFD, childTID, parentTID, exitSignal, stack, stackSize, tls, setTID, setTIDSize, cgroup uint64
+	flags, pidFD uint64
+	_            [8]uint64 // no thread ids, exit signal, stack or TLS
+	cgroup       uint64
 }
 
 // Process is a list of calls and, after Start, the child that runs them. The child reads the
