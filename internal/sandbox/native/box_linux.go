@@ -109,6 +109,10 @@ func (s *box) release() {
 func (s *box) Close() error {
 	s.closeOnce.Do(func() {
 		s.used.Store(true)
+		// The report socket goes first: it would count as a use of the network namespace.
+		if report := s.files[fdReport]; report != nil {
+			report.Close()
+		}
 		s.release()
 		for _, file := range s.files {
 			if file != nil {

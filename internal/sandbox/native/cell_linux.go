@@ -23,7 +23,9 @@ type cell struct {
 	request
 	id identity
 	// worker is this sandbox's socket.
-	worker      int
+	worker int
+	// network is the open network namespace, once the thread is in it.
+	network     int
 	group       *cgroup.Group
 	init, shell rawproc.Process
 	renames     dirmove.Listener
@@ -249,8 +251,9 @@ func (c *cell) destroy() {
 	c.init.Wait()
 	if c.renames.FD >= 0 {
 		unix.Close(c.renames.FD)
-		_ = resume() // only the steps below need it, and both may fail
+		_ = resume() // only the steps below need it, and each may fail
 	}
+	c.leaveNetwork()
 	// Leaving as the last user unmounts everything, and frees what the tmpfs has charged to
 	// the cgroup. If this fails, the end of the thread does the same a moment later.
 	_ = unix.Setns(c.mounts, unix.CLONE_NEWNS)

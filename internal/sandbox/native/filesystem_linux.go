@@ -41,7 +41,7 @@ func (c *cell) enter() error {
 	if err := unix.Setns(t.namespace, unix.CLONE_NEWNS); err != nil {
 		return os.NewSyscallError("setns", err)
 	}
-	if err := unix.Unshare(unix.CLONE_NEWNS | unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS | unix.CLONE_NEWPID); err != nil {
+	if err := unix.Unshare(unix.CLONE_NEWNS | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS | unix.CLONE_NEWPID); err != nil {
 		return fmt.Errorf("%w: unshare: %w", errNoNamespaces, err)
 	}
 	if err := c.mountWorkspace(workspace); err != nil {
@@ -62,7 +62,7 @@ func (c *cell) enter() error {
 	if err := unix.Sethostname([]byte(guest.Hostname)); err != nil {
 		return os.NewSyscallError("sethostname", err)
 	}
-	return raiseLoopback()
+	return c.enterNetwork()
 }
 
 func (c *cell) takeTrees(t template, workspace, others trees) error {
@@ -225,18 +225,4 @@ func (c *cell) maskHidden(t template) error {
 		}
 	}
 	return nil
-}
-
-func raiseLoopback() error {
-	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return os.NewSyscallError("socket", err)
-	}
-	defer unix.Close(socket)
-	lo, err := unix.NewIfreq("lo")
-	if err != nil {
-		return err
-	}
-	lo.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK | unix.IFF_RUNNING)
-	return os.NewSyscallError("raise loopback", unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, lo))
 }

@@ -51,12 +51,14 @@ type zygote struct {
 	filters       map[seccomp.Options][]unix.SockFilter
 	cgroups       cgroup.Pool
 	templates     templates
+	// spareNetworks holds open network namespaces that nothing is in.
+	spareNetworks chan int
 	// nextCPU spreads sandboxes that are limited by affinity.
 	nextCPU atomic.Uint32
 }
 
 func serve(worker *os.File) error {
-	z := &zygote{}
+	z := &zygote{spareNetworks: make(chan int, maxSpareNetworks)}
 	if _, err := receive(worker, &z.config); err != nil {
 		return err
 	}

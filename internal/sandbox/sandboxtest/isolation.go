@@ -26,6 +26,21 @@ func (s Suite) Isolation(t *testing.T) {
 		f.Backend = s.Open(t)
 		f.Expect(`! { env; cat /proc/*/environ; } | grep -a HOST_ONLY`, "")
 	})
+	t.Run("no trace of another job's network", func(t *testing.T) {
+		f := s.Fixture(t)
+		f.Backend = s.Open(t)
+		const trace = `grep -E 'lo:.*[1-9]' /proc/net/dev; tail -n +2 /proc/net/tcp; test ! -w /proc/sys/net/ipv4/ip_default_ttl`
+		f.Expect(trace, "")
+		f.Expect(`echo 2>/dev/null >/dev/udp/127.0.0.1/9; grep -cE 'lo:.*[1-9]' /proc/net/dev`, "1\n")
+		f.Expect(trace, "")
+		const name = "readlink /proc/self/ns/net"
+		first, second := f.Prepare(), f.Prepare()
+		a, errA := f.RunIn(first, sandbox.Command{Script: name})
+		b, errB := f.RunIn(second, sandbox.Command{Script: name})
+		if errA != nil || errB != nil || a == b {
+			t.Errorf("two sandboxes gave %#v, %v and %#v, %v", a, errA, b, errB)
+		}
+	})
 	t.Run("hidden paths", s.hiddenPaths)
 	t.Run("hidden file replaced", s.hiddenFileReplaced)
 	s.each(t, cases{

@@ -1,0 +1,72 @@
+package native
+
+import (
+	"bytes"
+	"fmt"
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// maxSpareNetworks bounds the untouched network namespaces that are kept.
+const maxSpareNetworks = 16
+
+// enterNetwork moves the calling thread into a network namespace that no other sandbox is in.
+// Making and destroying one is the largest cost of a sandbox, and most commands never use it.
+func (c *cell) enterNetwork() (err error) {
+	select {
+	case c.network = <-c.spareNetworks:
+		return os.NewSyscallError("setns", unix.Setns(c.network, unix.CLONE_NEWNET))
+	default:
+	}
+	if err := unix.Unshare(unix.CLONE_NEWNET); err != nil {
+		return fmt.Errorf("%w: unshare: %w", errNoNamespaces, err)
+	}
+	if err := raiseLoopback(); err != nil {
+		return err
+	}
+	c.network, err = open(c.proc, "thread-self/ns/net", unix.O_RDONLY)
+	return err
+}
+
+// leaveNetwork keeps the namespace for another sandbox if it is untouched. Every process of
+// this one must be gone.
+func (c *cell) leaveNetwork() {
+	if c.network <= 0 {
+		return
+	}
+	if c.networkUntouched() {
+		select {
+		case c.spareNetworks <- c.network:
+			return
+		default:
+		}
+	}
+	unix.Close(c.network)
+}
+
+// networkUntouched reports whether the thread's namespace has no socket and has never carried a
+// packet. A command has no right to configure it, so it is then as good as new.
+func (c *cell) networkUntouched() bool {
+	devices := readSmall(c.proc, "thread-self/net/dev")
+	for line := range bytes.Lines(devices) {
+		if _, counters, _ := bytes.Cut(line, []byte(":")); bytes.ContainsAny(counters, "123456789") {
+			return false
+		}
+	}
+	return bytes.Contains(devices, []byte("lo:")) && bytes.HasPrefix(readSmall(c.proc, "thread-self/net/sockstat"), []byte("sockets: used 0\n"))
+}
+
+func raiseLoopback() error {
+	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return os.NewSyscallError("socket", err)
+	}
+	defer unix.Close(socket)
+	lo, err := unix.NewIfreq("lo")
+	if err != nil {
+		return err
+	}
+	lo.SetUint16(unix.IFF_UP | unix.IFF_LOOPBACK | unix.IFF_RUNNING)
+	return os.NewSyscallError("raise loopback", unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, lo))
+}
