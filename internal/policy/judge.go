@@ -20,9 +20,6 @@ const (
 // kindIntent is the kind of the command that stands for the intent itself.
 const kindIntent shell.Kind = 0
 
-// tagHost marks a command that acts on the real machine.
-const tagHost = "host"
-
 // Judge decides on an intent. It runs nothing.
 func (p *Policy) Judge(r Request) Judgement {
 	t := p.begin(&r)
@@ -93,7 +90,7 @@ func (p *Policy) judgeCommand(t *tally, role *role, c *shell.Command) {
 	for _, host := range c.Hosts {
 		t.give(host)
 	}
-	if slices.Contains(c.Tags, tagHost) {
+	if slices.Contains(c.Tags, shell.TagHost) {
 		t.need(NeedHost)
 	}
 	if denial, ok := role.check(c); ok {
@@ -101,18 +98,7 @@ func (p *Policy) judgeCommand(t *tally, role *role, c *shell.Command) {
 		t.add(denial)
 	}
 
-	var matches []Match
-	for _, rules := range [...][]Rule{p.byProgram[c.Program], p.general} {
-		for _, rule := range rules {
-			for _, m := range rule.Check(&t.request, c) {
-				m.Rule, m.Start, m.End = rule.Name(), c.Start, c.End
-				matches = append(matches, m)
-			}
-		}
-	}
-	if matches == nil {
-		return
-	}
+	matches := p.index.check(&t.request, c)
 	lifted := lifts(matches)
 	for _, m := range matches {
 		if m.Decision == wire.Approve && (lifted[lift{rule: m.Rule}] || lifted[lift{m.Rule, m.Host}] || m.UnlessAllowed && lifted[lift{host: m.Host}]) {

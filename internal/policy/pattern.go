@@ -75,6 +75,8 @@ type pathPattern struct {
 	parts []string
 	// prefix is the part before the first wildcard.
 	prefix string
+	// tree says that the pattern is prefix and all under it.
+	tree bool
 }
 
 func newPaths(globs []string) (p paths, err error) {
@@ -95,6 +97,7 @@ func newPaths(globs []string) (p paths, err error) {
 		pattern := pathPattern{parts: strings.FieldsFunc(glob, func(r rune) bool { return r == '/' }), prefix: glob}
 		if wild := strings.IndexAny(glob, `*?[\`); wild >= 0 {
 			pattern.prefix = strings.TrimSuffix(glob[:wild], "/")
+			pattern.tree = glob == pattern.prefix+"/**"
 		}
 		if exception {
 			p.exclude = append(p.exclude, pattern)
@@ -117,7 +120,7 @@ type reach struct {
 func (p *paths) has(name string) bool { return p.take(name, reach{}) }
 
 func (p *paths) take(name string, r reach) bool {
-	return name != shell.Unknown && matchAny(p.include, name, r) && !matchAny(p.exclude, name, reach{})
+	return name != shell.Unknown && !matchAny(p.exclude, name, reach{}) && matchAny(p.include, name, r)
 }
 
 // touchedBy reports whether an access may concern one of the paths.
@@ -145,6 +148,9 @@ func (p *paths) touchedBy(access shell.Access) bool {
 func matchAny(patterns []pathPattern, name string, r reach) bool {
 	for i := range patterns {
 		pattern := &patterns[i]
+		if pattern.tree && shell.Within(name, pattern.prefix) {
+			return true
+		}
 		if (r.glob || strings.HasPrefix(name, pattern.prefix) || r.subtree && strings.HasPrefix(pattern.prefix, name)) &&
 			matchParts(pattern.parts, name[1:], r) {
 			return true

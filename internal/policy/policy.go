@@ -35,10 +35,7 @@ type Policy struct {
 	rules   []Rule
 	effects []*effectRule
 	checked int
-
-	// A rule that names its programs costs nothing when other programs run.
-	byProgram map[string][]Rule
-	general   []Rule
+	index   ruleIndex
 }
 
 // Default returns the built-in policy.
@@ -79,7 +76,7 @@ func (p *Policy) With(rules ...Rule) *Policy {
 	for _, rule := range rules {
 		next.version = hashed(next.version, rule.Name())
 	}
-	next.index()
+	next.index = newRuleIndex(next.rules)
 	return &next
 }
 
@@ -111,7 +108,7 @@ func (p *Policy) load(name string, data []byte) (next *Policy, verify func() err
 	if err := next.apply(&file, p); err != nil {
 		return nil, nil, locate(err)
 	}
-	next.index()
+	next.index = newRuleIndex(next.rules)
 	return next, func() error { return locate(next.verify(&file)) }, nil
 }
 
@@ -157,10 +154,10 @@ func (p *Policy) addRules(file *policyFile) error {
 		taken[name] = true
 		return nil
 	}
-	roles := p.Roles()
+	roles, tags := p.Roles(), p.catalog.Tags()
 	for i := range file.Rules {
 		rule, err := compileRule(&file.Rules[i], roles)
-		if err := cmp.Or(err, claim(rule.name)); err != nil {
+		if err := cmp.Or(err, claim(rule.name), allOf("match.tags", file.Rules[i].Match.Tags, tags...)); err != nil {
 			return at("rules."+strconv.Itoa(i), err)
 		}
 		p.rules = append(p.rules, rule)
@@ -202,18 +199,4 @@ func (p *Policy) ruleNames() (names []string) {
 		names = append(names, rule.finding.Rule)
 	}
 	return names
-}
-
-func (p *Policy) index() {
-	p.byProgram, p.general = map[string][]Rule{}, nil
-	for _, rule := range p.rules {
-		r, ok := rule.(*fileRule)
-		if !ok || r.programs.include == nil || slices.ContainsFunc(r.programs.include, hasWildcard) {
-			p.general = append(p.general, rule)
-			continue
-		}
-		for _, program := range r.programs.include {
-			p.byProgram[program] = append(p.byProgram[program], rule)
-		}
-	}
 }

@@ -249,7 +249,7 @@ func (c *call) asksForHelp(args []value) bool {
 	case "--help":
 		// A word that the catalog does not list as a subcommand may still be one.
 		return len(args) == 1+len(c.subcommands) ||
-			len(args) == 2 && slices.Contains(c.tags, "other-system") && args[0].known()
+			len(args) == 2 && slices.Contains(c.tags, tagOtherSystem) && args[0].known()
 	}
 	return false
 }

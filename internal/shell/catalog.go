@@ -115,6 +115,24 @@ type operandPattern struct {
 // Catalog is what is known of programs. It is immutable and safe for concurrent use.
 type Catalog struct {
 	programs map[string]func() *program
+	tags     []string
+}
+
+// Tags lists the tags that a command can have.
+func (c *Catalog) Tags() []string { return slices.Clone(c.tags) }
+
+// tags appends the tags that def and its parts give.
+func (def *Program) tags(found []string) []string {
+	if def == nil {
+		return found
+	}
+	found = def.Bare.tags(append(found, words(def.Tags)...))
+	for _, parts := range []map[string]*Program{def.With, def.Commands} {
+		for _, part := range parts {
+			found = part.tags(found)
+		}
+	}
+	return found
 }
 
 //go:embed programs/*.yaml
@@ -138,7 +156,10 @@ var builtinSource = sync.OnceValue(func() string {
 func Builtin() *Catalog { return builtin() }
 
 var builtin = sync.OnceValue(func() *Catalog {
-	c := &Catalog{programs: make(map[string]func() *program, 2048)}
+	c := &Catalog{programs: make(map[string]func() *program, 2048), tags: []string{
+		TagUnknownCode, TagRunsDownload, TagForkBomb, tagPrivilege, tagHalt, tagOtherSystem, TagHost,
+		"credentials", "package-install", "publish", "diagnostic", "build",
+	}}
 	for names, entry := range entries(BuiltinSource()) {
 		load := sync.OnceValue(func() *program {
 			var decoded map[string]*Program
@@ -185,8 +206,9 @@ func (c *Catalog) Extend(programs map[string]*Program) (extended *Catalog, key s
 	if len(programs) == 0 {
 		return c, "", nil
 	}
-	extended = &Catalog{programs: maps.Clone(c.programs)}
+	extended = &Catalog{programs: maps.Clone(c.programs), tags: c.Tags()}
 	for _, names := range slices.Sorted(maps.Keys(programs)) {
+		extended.tags = programs[names].tags(extended.tags)
 		for name := range strings.FieldsSeq(names) {
 			p, err := compile(extended.find(name), programs[names])
 			if err != nil {

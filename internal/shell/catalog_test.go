@@ -1,6 +1,7 @@
 package shell
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -13,7 +14,12 @@ func TestEveryBuiltinEntryLoadsAndNamesItsProgramsOnce(t *testing.T) {
 		t.Fatal(err)
 	}
 	seen := map[string]bool{}
-	for names := range whole {
+	for names, def := range whole {
+		for _, tag := range def.tags(nil) {
+			if !slices.Contains(Builtin().Tags(), tag) {
+				t.Errorf("%s has the unlisted tag %s", names, tag)
+			}
+		}
 		for name := range strings.FieldsSeq(names) {
 			if seen[name] {
 				t.Errorf("%s has two entries", name)

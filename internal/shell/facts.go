@@ -30,6 +30,16 @@ const (
 	TagForkBomb     = "fork-bomb"
 )
 
+// TagHost marks a command that acts on the real machine.
+const TagHost = "host"
+
+// The catalog's tags that the analysis looks at.
+const (
+	tagPrivilege   = "privilege"
+	tagHalt        = "halt"
+	tagOtherSystem = "other-system"
+)
+
 // Kind is the most that a command may do to the workspace. Redirections are not part of it.
 type Kind uint8
 

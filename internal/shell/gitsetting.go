@@ -51,6 +51,11 @@ func isRunningGitWord(word string) bool {
 	return slices.Contains([]string{"run", "foreach", "filter-branch", "config"}, word)
 }
 
+// steersGit reports whether writing to a path can make a later git command run code.
+func steersGit(path string) bool {
+	return strings.Contains(path, "/.git/") || path == Home+"/.gitconfig" || Within(path, Home+"/.config/git")
+}
+
 // gitSetting follows `git -c key=value` and `git config key value`.
 func (c *call) gitSetting(arg argument) {
 	key, text, _ := strings.Cut(arg.text, "=")

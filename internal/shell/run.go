@@ -63,9 +63,9 @@ func (a *analyzer) run(argv []value) value {
 	if (local || related) && c.kind != KindTest {
 		c.kind = KindRun
 	}
-	if local && (Within(a.resolve(a.dir(), name).text, Workspace)) {
+	if local && Within(a.resolve(a.dir(), name).text, Workspace) {
 		// A script of the project's that shares a name with sudo or reboot has none of their power.
-		c.tags = slices.DeleteFunc(slices.Clone(c.tags), func(tag string) bool { return tag == "privilege" || tag == "halt" })
+		c.tags = slices.DeleteFunc(slices.Clone(c.tags), func(tag string) bool { return tag == tagPrivilege || tag == tagHalt })
 	}
 	c.command().Kind, c.command().Tags = c.kind, c.tags
 	if !local && base == name.text {

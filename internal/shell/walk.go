@@ -2,7 +2,6 @@ package shell
 
 import (
 	"slices"
-	"strings"
 
 	"mvdan.cc/sh/v3/syntax"
 )
@@ -143,9 +142,6 @@ func (a *analyzer) compound(cmd syntax.Command) value {
 	case *syntax.CaseClause:
 		return a.caseClause(c)
 	case *syntax.WhileClause:
-		if forksForever(c) {
-			a.flag(TagForkBomb)
-		}
 		return a.repeat(c, c.Cond, c.Do)
 	case *syntax.ForClause:
 		return a.forClause(c)
@@ -222,7 +218,7 @@ func (a *analyzer) andOr(last *syntax.BinaryCmd) value {
 	a.branches++
 	for _, link := range links {
 		switch {
-		case !optional && (link.Op == syntax.OrStmt || isTest(previous)):
+		case !optional && (link.Op == syntax.OrStmt || a.isTest(previous)):
 			optional, ways = true, a.newFork()
 			fallthrough
 		case link.Op == syntax.OrStmt:
@@ -239,23 +235,24 @@ func (a *analyzer) andOr(last *syntax.BinaryCmd) value {
 	return a.merge(&ways, last)
 }
 
-func isTest(s *syntax.Stmt) bool {
+// isTest reports whether s, which was just followed, asks a question.
+func (a *analyzer) isTest(s *syntax.Stmt) bool {
 	switch s.Cmd.(type) {
 	case *syntax.TestClause, *syntax.ArithmCmd:
 		return true
 	}
-	switch literalProgram(s) {
+	switch a.latestProgram() {
 	case "[", "test", "false", "grep", "command", "which", "type":
 		return true
 	}
 	return s.Negated
 }
 
-func literalProgram(s *syntax.Stmt) string {
-	if call, ok := s.Cmd.(*syntax.CallExpr); ok && len(call.Args) > 0 {
-		return call.Args[0].Lit()
+func (a *analyzer) latestProgram() string {
+	if len(a.commands) == 0 {
+		return ""
 	}
-	return ""
+	return a.commands[len(a.commands)-1].Program
 }
 
 func (a *analyzer) ifClause(first *syntax.IfClause) value {
@@ -302,6 +299,9 @@ func (a *analyzer) repeat(key any, condition, body []*syntax.Stmt) value {
 	var out value
 	for range 2 {
 		a.list(condition)
+		if loop, ok := key.(*syntax.WhileClause); ok && a.forksForever(loop) {
+			a.flag(TagForkBomb)
+		}
 		ways := a.newFork()
 		a.way(&ways, a.list(body))
 		a.way(&ways, value{})
@@ -339,85 +339,12 @@ func (a *analyzer) forClause(c *syntax.ForClause) value {
 	return a.join(outputs, "")
 }
 
-// forksForever recognises `while true; do anything & done`.
-func forksForever(c *syntax.WhileClause) bool {
+// forksForever recognises `while true; do anything & done`, once its condition was followed.
+func (a *analyzer) forksForever(c *syntax.WhileClause) bool {
 	if len(c.Cond) != 1 || len(c.Do) == 0 {
 		return false
 	}
-	condition := literalProgram(c.Cond[0])
+	condition := a.latestProgram()
 	endless := c.Until && condition == "false" || !c.Until && (condition == "true" || condition == ":")
 	return endless && !slices.ContainsFunc(c.Do, func(s *syntax.Stmt) bool { return !s.Background })
-}
-
-// sink is the file that a statement's output goes to.
-type sink struct {
-	path    string
-	appends bool
-}
-
-// redirect applies redirections to stdin, and leaves their accesses for the next command.
-func (a *analyzer) redirect(redirects []*syntax.Redirect) (out sink) {
-	if len(redirects) == 0 {
-		return out
-	}
-	var effects Command
-	for _, r := range redirects {
-		switch r.Op {
-		case syntax.Hdoc, syntax.DashHdoc:
-			a.stdin = a.hereDocument(r)
-			continue
-		case syntax.WordHdoc:
-			a.stdin = a.join([]value{a.text(r.Word), {text: "\n"}}, "")
-			continue
-		}
-		for _, target := range a.word(nil, r.Word) {
-			descriptor := strings.Trim(target.text, "0123456789-") == ""
-			if r.Op == syntax.DplIn || r.Op == syntax.DplOut && descriptor {
-				if r.Op == syntax.DplIn && r.N == nil {
-					a.stdin = a.stdin.derived()
-				}
-				continue
-			}
-			path := a.resolve(a.dir(), target)
-			if host, ok := socketHost(path.text); ok {
-				if addHost(&effects, host); r.Op == syntax.RdrIn {
-					a.stdin = value{Unknown, markDownloaded}
-				}
-				continue
-			}
-			op := OpWrite
-			switch {
-			case r.Op == syntax.RdrIn:
-				op, a.stdin = OpRead, a.content(path)
-			case r.N == nil || r.N.Value == "1":
-				out = sink{path.text, r.Op == syntax.AppOut || r.Op == syntax.AppAll}
-			}
-			effects.Accesses = append(effects.Accesses, Access{Path: path.text, Op: op, Glob: path.is(markGlob)})
-		}
-	}
-	a.redirected.Accesses, a.redirected.Hosts = effects.Accesses, effects.Hosts
-	return out
-}
-
-func (a *analyzer) hereDocument(r *syntax.Redirect) value {
-	if r.Hdoc == nil {
-		return value{}
-	}
-	var body value
-	if delimiter := r.Word.Lit(); delimiter == "" || strings.Contains(delimiter, `\`) {
-		body.text = a.literal(r.Hdoc.Lit())
-		a.spend(len(body.text) / 8)
-	} else {
-		w := expansion{a: a}
-		w.parts(r.Hdoc.Parts, inDocument)
-		body = w.value()
-	}
-	if r.Op == syntax.DashHdoc {
-		var stripped strings.Builder
-		for line := range strings.Lines(body.text) {
-			stripped.WriteString(strings.TrimLeft(line, "\t"))
-		}
-		body.text = stripped.String()
-	}
-	return body
 }

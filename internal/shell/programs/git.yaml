@@ -53,8 +53,8 @@ git:
       bare: {kind: read}
       commands:
         get-url: {kind: read}
-        add: {with: {-f --fetch: {reaches: preset:git-remotes}}, bare: {kind: edit}}
-        update prune: {reaches: preset:git-remotes, bare: {kind: edit}}
+        add: {with: {-f --fetch: {reaches: preset:git-remotes}}}
+        update prune: {reaches: preset:git-remotes}
         show: {kind: read, reaches: preset:git-remotes, bare: {reaches: none}, with: {-n: {reaches: none}}}
     commit merge revert cherry-pick am: {kind: edit, options: {text: -m --message --author --date -C -c --trailer, read: -F --file}}
     add rm mv restore reset checkout switch clean apply gc prune repack pack-refs fsck update-index update-ref symbolic-ref:

@@ -67,7 +67,7 @@ npm pnpm:
 yarn bun:
   operands: text...
   options: {dir: --cwd, url: --registry, code: -e --eval}
-  with: {--offline: {reaches: none}, -v: {tags: none, reaches: none}}
+  with: {--offline: {reaches: none}, -v -e --eval: {tags: none, reaches: none}}
   bare: {tags: package-install, reaches: preset:npm}
   commands:
     install i add a upgrade up update upgrade-interactive create dlx: {tags: package-install, reaches: preset:npm, operands: package...}

@@ -3,7 +3,8 @@
 
 ": true false cd pushd popd dirs exit return break continue set shift unset wait sleep": {kind: read, operands: text..., prints: nothing}
 "test [ export declare local readonly typeset let read mapfile readarray getopts umask ulimit": {kind: read, operands: text..., prints: nothing}
-jobs disown fg bg times caller help history compgen complete alias unalias kill pkill killall: {kind: read, operands: text...}
+jobs disown fg bg times caller help compgen complete alias unalias kill pkill killall: {kind: read, operands: text...}
+history: {kind: read, operands: text..., with: {-a -w: {operands: write}}}
 echo: {kind: read, operands: text..., prints: arguments}
 printf: {kind: read, operands: text..., prints: format}
 pwd: {kind: read, prints: absolute}
