@@ -30,7 +30,7 @@ rules:
     reason: it changes system files
     instead: Write under /workspace, /tmp or $HOME (programs can go in ~/.local/bin).
     match:
-      writes: &system [/bin/, /sbin/, /lib/, /lib32/, /lib64/, /libx32/, /usr/, /etc/, /boot/, /sys/, /proc/, "!/proc/self/fd/*"]
+      writes: &system [/, /bin/, /sbin/, /lib/, /lib32/, /lib64/, /libx32/, /usr/, /etc/, /boot/, /sys/, /proc/, "!/proc/self/fd/*"]
       chmods: *system
       recursive_chmods: [/, /var, /var/lib, /var/log, /run, /opt, /srv, /root, /home, /dev]
     examples: {match: [chmod -R 777 /, echo x > /etc/passwd], no_match: [cat /etc/passwd]}

@@ -20,6 +20,10 @@ const (
 // kindIntent is the kind of the command that stands for the intent itself.
 const kindIntent shell.Kind = 0
 
+// maxLentHosts bounds how often the intent's hosts stand in for one that a command does not name.
+// Past it, the host stays unknown.
+const maxLentHosts = 4096
+
 // Judge decides on an intent. It runs nothing.
 func (p *Policy) Judge(r Request) Judgement {
 	t := p.begin(&r)
@@ -53,10 +57,11 @@ func (p *Policy) Judge(r Request) Judgement {
 	}
 	t.raise(wire.Tier(r.Intent.RiskLevel))
 	p.judgeCommand(t, &role, &intent)
+	lent := 0
 	for i := range commands {
 		c := &commands[i]
-		if at := slices.Index(c.Hosts, shell.UnknownHost); at >= 0 && intent.Hosts != nil {
-			c.Hosts = slices.Replace(c.Hosts, at, at+1, intent.Hosts[:min(len(intent.Hosts), maxFindings)]...)
+		if at := slices.Index(c.Hosts, shell.UnknownHost); at >= 0 && intent.Hosts != nil && lent < maxLentHosts {
+			c.Hosts, lent = slices.Replace(c.Hosts, at, at+1, intent.Hosts...), lent+len(intent.Hosts)
 		}
 		p.judgeCommand(t, &role, c)
 	}
@@ -69,7 +74,7 @@ func (p *Policy) begin(r *Request) *tally {
 	if r.Time.IsZero() {
 		r.Time = time.Now()
 	}
-	return &tally{request: *r, Judgement: Judgement{Decision: wire.Allow, Tier: wire.TierLow, Rules: []string{}}}
+	return &tally{request: *r, Decision: wire.Allow, Tier: wire.TierLow, Rules: []string{}}
 }
 
 func (p *Policy) analyse(r *Request) ([]shell.Command, error) {

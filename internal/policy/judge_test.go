@@ -159,7 +159,7 @@ func TestMessages(t *testing.T) {
 		t.Errorf("the message does not name the cause: %s", got)
 	}
 	hostile := "\x1b[2J\u202e" + strings.Repeat("é", 5000)
-	for _, command := range []string{"rm -rf '/usr/" + hostile + "'", "cat <<'" + hostile + "'\nx", "touch '/" + hostile + "'"} {
+	for _, command := range []string{"rm -rf '/usr/" + hostile + "'", "echo ${a" + hostile + "}", "touch '/" + hostile + "'"} {
 		got := judge(command).Message
 		if len(got) > 600 || got == "" || strings.ContainsFunc(got, func(r rune) bool { return !unicode.IsPrint(r) }) {
 			t.Errorf("unsafe message: %q", got)

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"maps"
+	"os"
 	"reflect"
 	"regexp"
 	"slices"
@@ -136,7 +137,7 @@ func TestBrokenPolicyNamesItsLine(t *testing.T) {
 	for text, want := range map[string]string{
 		"\nversion: 2":                                              `p.yaml:2: version: .*upgrade`,
 		"\n\nrulez: []":                                             `p.yaml:3: .*"rules"`,
-		"disable: [netwrok]":                                        `p.yaml:1: .*"network"`,
+		"disable: [networks]":                                       `p.yaml:1: .*"network"`,
 		"disable: [unreadable]":                                     `p.yaml:1: .*unknown`,
 		"rules:\n  - name: a":                                       `p.yaml:2: .*needs a decision`,
 		"rules:\n  - {name: a, decision: ask}":                      `p.yaml:2: .*unknown value "ask"`,
@@ -205,4 +206,14 @@ func TestSchemaMatchesTheFormat(t *testing.T) {
 		}
 	}
 	compare(schema, reflect.TypeFor[policyFile]())
+}
+
+func TestManualsExampleLoads(t *testing.T) {
+	manual, err := os.ReadFile("../../docs/policy.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	_, example, _ := strings.Cut(string(manual), "```yaml\n")
+	example, _, _ = strings.Cut(example, "```")
+	equal(t, "examples and tests", parse(t, example).Checked(), 4)
 }

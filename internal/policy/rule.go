@@ -61,7 +61,7 @@ const recursiveMode = shell.OpMode + 1
 func (h *RuleHead) check(decisions ...string) error {
 	switch {
 	case h.Name == "" || strings.Trim(h.Name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_.") != "":
-		return at("name", errors.New("a rule needs a name of letters, digits, and - _ ."))
+		return at("name", errors.New("a rule needs a name of letters, digits, dots, dashes and underscores"))
 	case h.Decision == "":
 		return fmt.Errorf("a rule needs a decision: %s", strings.Join(decisions, ", "))
 	case h.Decision != wire.Allow && h.Reason == "" && slices.Contains(decisions, string(h.Decision)):

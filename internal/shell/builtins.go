@@ -154,7 +154,7 @@ func (a *analyzer) read(args []value) {
 	lines := a.lines()
 	line := lines[a.pick("read", len(lines))]
 	line.marks &^= markFile
-	fields := a.split(line, a.get("IFS").first().text)
+	fields := a.split(line, a.separators())
 	for i, name := range args {
 		switch {
 		case array:

@@ -115,7 +115,7 @@ func (e *expansion) addResult(v value, q quoting) {
 		e.add(v)
 		return
 	}
-	separators := strings.ReplaceAll(e.a.get("IFS").first().text, Unknown, " \t\n")
+	separators := e.a.separators()
 	for rest := v.text; rest != ""; {
 		at := strings.IndexAny(rest, separators)
 		if at < 0 {
@@ -129,6 +129,15 @@ func (e *expansion) addResult(v value, q quoting) {
 		}
 		rest = rest[min(at+1, len(rest)):]
 	}
+}
+
+// separators returns the characters at which words are split.
+func (a *analyzer) separators() string {
+	text := a.get("IFS").first().text
+	if len(text) > maxPattern {
+		a.refuse("IFS is over %d bytes long", maxPattern)
+	}
+	return strings.ReplaceAll(text, Unknown, " \t\n")
 }
 
 func globbed(v value) value {

@@ -180,7 +180,9 @@ func (c *call) usePath(arg argument) bool {
 			c.a.track(at.text, file{content: c.a.stdin})
 		}
 	case roleDelete:
-		c.access(OpDelete, dir, arg.value)
+		if at := c.access(OpDelete, dir, arg.value); c.a.files[at.text].link {
+			delete(c.a.files, at.text)
+		}
 	case roleMode:
 		c.access(OpMode, dir, arg.value)
 	case roleMove:
@@ -210,6 +212,10 @@ func (c *call) usePath(arg argument) bool {
 // copyTo records a write, and that the call's sources can now be found there or inside it.
 func (c *call) copyTo(dir, destination value) {
 	a := c.a
+	a.spend(len(c.arguments))
+	if slices.Contains(c.traits.operands, roleLink) { // it replaces a link rather than write through it
+		delete(a.files, a.resolveLinks(a.absolute(dir, destination), false).text)
+	}
 	to := c.access(OpWrite, dir, destination)
 	for _, source := range c.arguments {
 		if source.role != roleRead && source.role != roleMove && source.role != roleLink {
@@ -245,6 +251,11 @@ func (c *call) useHost(arg argument) bool {
 			reach()
 		}
 	case arg.role == roleURL && !isURL:
+		for setting := range strings.FieldsSeq(arg.text) { // a database's "host=db user=app"
+			if host, ok := strings.CutPrefix(setting, "host="); ok {
+				addHost(c.command(), HostOf(host))
+			}
+		}
 	case arg.role == roleHost || isRemote(arg.text):
 		c.named = true
 		reach()

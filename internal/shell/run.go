@@ -45,7 +45,7 @@ func (a *analyzer) run(argv []value) value {
 			p = &unlisted
 		}
 	}
-	c := call{a: a, traits: traits{kind: KindRun}, dir: a.dir(), scope: make([]*program, 0, 3)}
+	c := call{a: a, kind: KindRun, dir: a.dir(), scope: make([]*program, 0, 3)}
 	c.operands, c.arguments = make([]value, 0, len(argv)-1), make([]argument, 0, len(argv)-1)
 	c.descend(p)
 	args := argv[1:]

@@ -133,7 +133,8 @@ chattr setfacl setfattr: {kind: edit, operands: mode..., options: {text: -m -x -
 setcap: {kind: edit, operands: text mode...}
 dd dcfldd: {kind: read, operands: setting..., options: {read: if=, write: of=}}
 pv: {kind: read, prints: input, options: {write: -o --output}}
-split csplit: {kind: edit, operands: read text..., writes: ., options: {text: -b -l -n -a -C -f, shell: --filter}}
+split: {kind: edit, operands: read write, options: {text: -b -l -n -a -C, shell: --filter}}
+csplit: {kind: edit, operands: read text..., writes: ., options: {write: -f --prefix}}
 patch: {kind: edit, operands: write read, writes: ., options: {text: -p -F, read: -i --input, write: -o --output -r, dir: -d --directory}}
 ed ex vi vim nvim nano emacs: {operands: write..., options: {text: -c --cmd -u --eval}}
 gzip gunzip bzip2 bunzip2 xz unxz zstd unzstd lz4 pigz brotli compress uncompress:
@@ -180,5 +181,7 @@ rsync:
       {operands: remote-read... remote-delete, recursive: true}
     --remove-source-files: {operands: remote-delete... remote-write, recursive: true}
 gpg gpg2: {options: {write: -o --output, host: --keyserver, text: --homedir}, with: {--recv-keys --send-keys --search-keys --refresh-keys: {reaches: unknown}}}
-ssh-keygen: {kind: edit, operands: text..., options: {write: -f, text: -t -b -C -N -P}}
-pandoc convert magick ffmpeg dot: {options: {write: -o --output}}
+ssh-keygen: {kind: edit, operands: text..., options: {archive: -f, text: -t -b -C -N -P}, with: {-y -l: {kind: read}}}
+pandoc dot: {options: {write: -o --output}}
+convert magick: {operands: read... write, style: long}
+ffmpeg: {operands: write..., style: long, options: {remote-read: -i}}

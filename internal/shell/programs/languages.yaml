@@ -31,7 +31,7 @@ pytest py.test unittest tox nox ctest jest vitest mocha ava tap karma rspec phpu
 eslint golangci-lint staticcheck mypy pyright flake8 pylint ruff rubocop shellcheck hadolint yamllint stylelint: {kind: test}
 coverage: {commands: {report html xml json: {kind: test}, run: {operands: script, options: {command: -m, text: --source}, with: {-m: {kind: test}}}}}
 gofmt goimports gofumpt: {kind: read, style: long, options: {text: -r -local}, with: {-w: {kind: edit, edits: true}}}
-java kotlin scala: {style: long, options: {text: -cp -classpath}}
+java kotlin scala: {style: long, options: {text: -cp -classpath, script: -jar}}
 playwright cypress: {commands: {test run: {kind: test, tags: build}, install install-deps: {tags: package-install, reaches: unknown}}}
 pre-commit: {commands: {autoupdate install-hooks: {tags: package-install, reaches: unknown}}}
 

@@ -57,7 +57,7 @@ nc ncat netcat telnet:
 socat: {operands: socket...}
 ping ping6 traceroute traceroute6 tracepath mtr arping fping:
   {kind: read, operands: host..., options: {text: -c -i -W -w -s -t -I -m -p -q --report-cycles}}
-dig nslookup host drill whois delv: {kind: read, operands: text..., reaches: unknown}
+dig nslookup host drill whois delv: {kind: read, operands: text..., reaches: unknown, with: {"@127.0.0.1 @localhost localhost": {reaches: none}}}
 nmap masscan iperf iperf3: {operands: host..., reaches: unknown, style: long, options: {text: -p --script --top-ports -t, host: -c, write: -oN -oX -oG -oA}}
 openssl:
   kind: edit
@@ -96,7 +96,10 @@ nats etcdctl: {operands: text..., options: {host: -s --server --endpoints}}
 docker podman nerdctl:
   tags: other-system host
   options: {text: -H --host -c --context --config -l --log-level -f --file -p -e --env -v --volume --name -t -w -u}
-  commands: {ps images version info logs inspect stats top: {tags: other-system host diagnostic}, help: {kind: read, tags: none}}
+  commands:
+    ps images version info logs inspect stats top: {tags: other-system host diagnostic}
+    help: {kind: read, tags: none}
+    compose: {commands: {version config: {tags: none}}}
 docker-compose podman-compose buildah ctr crictl lxc incus virsh vagrant multipass minikube kind k3d k3s kubeadm colima act: {tags: other-system host}
 kubectl oc:
   tags: other-system
