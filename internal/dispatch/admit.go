@@ -18,7 +18,6 @@ import (
 	"github.com/sluice/sluice/internal/intent"
 	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/policy"
-	"github.com/sluice/sluice/internal/registry"
 	"github.com/sluice/sluice/internal/textsafe"
 	"github.com/sluice/sluice/wire"
 )
@@ -206,19 +205,12 @@ func (d *Dispatcher) spendRate(ctx context.Context, job ledger.Job) error {
 // whyWaiting explains a queued job that will not start soon, or returns "".
 func (d *Dispatcher) whyWaiting(job ledger.Job) string {
 	if pause, paused := d.registry.Paused(job.Agent, job.Workspace); paused {
-		return strings.TrimSuffix(fmt.Sprintf("waiting: operator %s has paused %s: %s", pause.Operator, describe(pause), pause.Reason), ": ")
+		return strings.TrimSuffix(fmt.Sprintf("waiting: operator %s has paused %s: %s", pause.Operator, pause, pause.Reason), ": ")
 	}
 	if worker, known := d.registry.Workers.Get(job.Worker); known && !worker.Online() {
 		return fmt.Sprintf("waiting: worker %s, which serves workspace %s, is not taking jobs at present", worker.Name, job.Workspace)
 	}
 	return ""
-}
-
-func describe(pause registry.Pause) string {
-	if pause.Agent == "" && pause.Workspace == "" {
-		return "the fleet"
-	}
-	return strings.Replace(pause.Key(), ".", " ", 1)
 }
 
 // traceID returns the trace id of a W3C traceparent header, or a new one.

@@ -199,11 +199,11 @@ func (d *Dispatcher) diff(ctx context.Context, order workorder.Diff) (wire.DiffR
 		return wire.DiffReply{}, err
 	case event.Outcome == nil && !event.Status.Final():
 		return wire.DiffReply{}, rpc.Errorf(wire.ErrorNotFound, "job %s has not finished running, so it has no changes yet", order.ID)
-	case event.Outcome == nil || event.Outcome.Totals == (wire.ChangeTotals{}):
+	case event.Outcome == nil || !event.Outcome.Changed():
 		return wire.DiffReply{}, nil
 	}
 	order.Workspace = event.Workspace
-	return ask[wire.DiffReply](ctx, d, event.Worker, workorder.VerbDiff, order)
+	return ask[wire.DiffReply](ctx, d, d.keeper(event.Job), workorder.VerbDiff, order)
 }
 
 // ask sends a request to one worker.

@@ -22,6 +22,7 @@ import (
 	"github.com/sluice/sluice/internal/keyring"
 	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/output"
+	"github.com/sluice/sluice/internal/policy"
 	"github.com/sluice/sluice/internal/registry"
 	"github.com/sluice/sluice/internal/webhook"
 )
@@ -40,8 +41,8 @@ type Options struct {
 	Log    *slog.Logger
 	// Secrets are values to redact, beside the usual formats.
 	Secrets []string
-	// ReloadUsers, if set, makes the NATS server read the keyring again.
-	ReloadUsers func() error
+	// Reconfigured, if set, is called after an operator has changed the users or the policy.
+	Reconfigured func(*registry.Registry) error
 }
 
 // Dispatcher is a running dispatcher.
@@ -100,7 +101,7 @@ func (d *Dispatcher) begin(ctx context.Context) error {
 		return err
 	}
 	if _, known := d.registry.Agents.Get(keyring.DefaultAgent); !known {
-		agent := registry.Agent{Name: keyring.DefaultAgent, Role: registry.DefaultRole}
+		agent := registry.Agent{Name: keyring.DefaultAgent, Role: policy.DefaultRole}
 		if err := d.registry.Agents.Put(ctx, agent.Name, agent); err != nil {
 			return err
 		}

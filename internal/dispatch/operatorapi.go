@@ -13,6 +13,7 @@ import (
 
 	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/ops"
+	"github.com/sluice/sluice/internal/policy"
 	"github.com/sluice/sluice/internal/registry"
 	"github.com/sluice/sluice/internal/rpc"
 	"github.com/sluice/sluice/internal/workorder"
@@ -80,9 +81,9 @@ func (d *Dispatcher) operatorVerbs() verbTable {
 	t.on(ops.RevokeAgent, d.revokeAgent)
 	t.on(ops.Agents, listing(d.registry.Agents))
 	t.on(ops.UsersChanged, func(ctx context.Context, operator string, op ledger.Operation) (ops.None, error) {
-		return ops.None{}, errors.Join(d.audit(ctx, operator, op.Action, op.Subject, ""), d.reloadUsers())
+		return ops.None{}, errors.Join(d.audit(ctx, operator, op.Action, op.Subject, ""), d.reconfigured())
 	})
-	t.on(ops.Workers, listing(d.registry.Workers))
+	t.on(ops.Workers, func(context.Context, string, ops.None) ([]registry.Worker, error) { return d.workers(""), nil })
 	t.on(ops.AddWorkspace, func(ctx context.Context, operator string, order workorder.AddWorkspace) (registry.Workspace, error) {
 		return d.changeWorkspace(ctx, operator, order.Worker, workorder.VerbAddWorkspace, order, order.Path, order.Agents)
 	})
@@ -142,7 +143,7 @@ func (d *Dispatcher) pause(ctx context.Context, operator string, pause registry.
 	if pause.Workspace != "" && !slices.ContainsFunc(d.workers(""), served) {
 		return ops.None{}, rpc.Errorf(wire.ErrorNotFound, "there is no workspace %.64q; `sluice workspace list` shows them", pause.Workspace)
 	}
-	if err := d.audit(ctx, operator, string(ops.Pause), describe(pause), pause.Reason); err != nil {
+	if err := d.audit(ctx, operator, string(ops.Pause), pause.String(), pause.Reason); err != nil {
 		return ops.None{}, err
 	}
 	pause.Operator, pause.Since = operator, time.Now().UTC()
@@ -151,9 +152,9 @@ func (d *Dispatcher) pause(ctx context.Context, operator string, pause registry.
 
 func (d *Dispatcher) resume(ctx context.Context, operator string, pause registry.Pause) (ops.None, error) {
 	if _, paused := d.registry.Pauses.Get(pause.Key()); !paused {
-		return ops.None{}, rpc.Errorf(wire.ErrorNotFound, "%s is not paused; `sluice status` shows what is", describe(pause))
+		return ops.None{}, rpc.Errorf(wire.ErrorNotFound, "%s is not paused; `sluice status` shows what is", pause.String())
 	}
-	if err := d.audit(ctx, operator, string(ops.Resume), describe(pause), ""); err != nil {
+	if err := d.audit(ctx, operator, string(ops.Resume), pause.String(), ""); err != nil {
 		return ops.None{}, err
 	}
 	return ops.None{}, d.registry.Pauses.Delete(ctx, pause.Key())
@@ -174,7 +175,7 @@ func (d *Dispatcher) applyPolicy(ctx context.Context, operator string, source re
 		return "", err
 	}
 	source.Operator = operator
-	return compiled.Version(), d.registry.ApplyPolicy(ctx, source)
+	return compiled.Version(), errors.Join(d.registry.ApplyPolicy(ctx, source), d.reconfigured())
 }
 
 // adoptPolicyFile applies the config's policy file if it has changed since a dispatcher last
@@ -204,7 +205,7 @@ func (d *Dispatcher) putAgent(ctx context.Context, operator string, agent regist
 		return agent, err
 	}
 	old, known := d.registry.Agents.Get(agent.Name)
-	agent = registry.Agent{Name: agent.Name, Role: cmp.Or(agent.Role, old.Role, registry.DefaultRole), Workspace: cmp.Or(agent.Workspace, old.Workspace)}
+	agent = registry.Agent{Name: agent.Name, Role: cmp.Or(agent.Role, old.Role, policy.DefaultRole), Workspace: cmp.Or(agent.Workspace, old.Workspace)}
 	if !slices.Contains(rules.Roles(), agent.Role) {
 		return agent, rpc.Errorf(wire.ErrorBadRequest, "the policy has no role %.64q; it has: %s", agent.Role, strings.Join(rules.Roles(), ", "))
 	}
@@ -217,7 +218,7 @@ func (d *Dispatcher) putAgent(ctx context.Context, operator string, agent regist
 			return agent, err
 		}
 	}
-	return agent, errors.Join(d.syncIntakes(ctx), d.reloadUsers())
+	return agent, errors.Join(d.syncIntakes(ctx), d.reconfigured())
 }
 
 // revokeAgent can be repeated, which finishes a revocation that a crash cut short.
@@ -228,16 +229,16 @@ func (d *Dispatcher) revokeAgent(ctx context.Context, operator string, agent ops
 	if err := d.registry.Agents.Put(ctx, agent.Name, registry.Agent{Name: agent.Name, Revoked: true}); err != nil {
 		return ops.None{}, err
 	}
-	err := errors.Join(d.reloadUsers(), d.dropGrants(ctx, func(g registry.Grant) bool { return g.Agent == agent.Name }))
+	err := errors.Join(d.reconfigured(), d.dropGrants(ctx, func(g registry.Grant) bool { return g.Agent == agent.Name }))
 	_, stopping := d.cancelAll(ctx, agent.Name, "the agent was revoked by operator "+operator)
 	return ops.None{}, errors.Join(err, stopping)
 }
 
-func (d *Dispatcher) reloadUsers() error {
-	if d.ReloadUsers == nil {
+func (d *Dispatcher) reconfigured() error {
+	if d.Reconfigured == nil {
 		return nil
 	}
-	return d.ReloadUsers()
+	return d.Reconfigured(d.registry)
 }
 
 // changeWorkspace passes an order to the named worker, or to the only one.

@@ -54,7 +54,7 @@ func (d *Dispatcher) locate(ctx context.Context, agent registry.Agent, s *submis
 		if err != nil {
 			return found, err
 		}
-		job.Undoes, in.Workspace, in.Target = undone.ID, undone.Workspace, undone.Worker
+		job.Undoes, in.Workspace, in.Target = undone.ID, undone.Workspace, d.keeper(undone.Job)
 	}
 	err = d.withFreshFleet(ctx, func() error {
 		found, err = choosePlace(d.workers(in.Target), agent, in, s.header.Get(wire.HeaderWorkspace))
@@ -74,10 +74,13 @@ func choosePlace(workers []registry.Worker, agent registry.Agent, in wire.Intent
 		return place{}, refuse(wire.StatusFailed, "no worker is registered; an operator must start one")
 	}
 	var usable []place
+	var barred []string
 	for _, worker := range workers {
 		for _, workspace := range worker.Workspaces {
 			if workspace.Admits(agent) {
 				usable = append(usable, place{workspace, worker})
+			} else {
+				barred = append(barred, workspace.Name)
 			}
 		}
 	}
@@ -92,6 +95,8 @@ func choosePlace(workers []registry.Worker, agent registry.Agent, in wire.Intent
 	var found place
 	if len(matches) == 1 {
 		found = matches[0]
+	} else if slices.Contains(barred, name) {
+		return found, refuse(wire.StatusDenied, "agent %s has no access to workspace %s; an operator can give it with `sluice workspace add DIR --agent %[1]s`", agent.Name, name)
 	} else if in.Workspace != "" || name != "" && in.Target == "" {
 		return found, refuse(wire.StatusFailed, "no known worker serves a workspace %q to agent %s; it may use: %s", name, agent.Name, list(usable))
 	}
@@ -128,6 +133,17 @@ func list(places []place) string {
 	return cmp.Or(strings.Join(names, ", "), "no workspace")
 }
 
+// keeper returns the worker that has a job's changes: its own or, if that one has been renamed,
+// the one that has taken over its state folder.
+func (d *Dispatcher) keeper(job ledger.Job) string {
+	for _, worker := range d.workers("") {
+		if worker.Name == job.Worker || slices.Contains(worker.Formerly, job.Worker) {
+			return worker.Name
+		}
+	}
+	return job.Worker
+}
+
 // undoTarget returns the first job that an undo would take back.
 func (d *Dispatcher) undoTarget(ctx context.Context, s *submission) (ledger.Event, error) {
 	target, err := d.ledger.Last(ctx, s.agent, s.intent.Job)
@@ -152,7 +168,7 @@ func (d *Dispatcher) undoTarget(ctx context.Context, s *submission) (ledger.Even
 func (d *Dispatcher) able(job ledger.Job, target string) ([]registry.Worker, error) {
 	workers, scope := d.workers(target), "no known worker"
 	if job.Workspace != "" {
-		workers = slices.DeleteFunc(workers, func(w registry.Worker) bool { return w.Name != job.Worker })
+		workers = slices.DeleteFunc(workers, func(w registry.Worker) bool { return w.Name != d.keeper(job) })
 		scope = fmt.Sprintf("no worker of workspace %s", job.Workspace)
 	}
 	var missing string

@@ -84,6 +84,9 @@ type Job struct {
 	Instance string `json:"instance,omitzero"`
 	Attempt  int    `json:"attempt,omitzero"`
 
+	// Committed is set from the committing step on.
+	Committed bool `json:"committed,omitzero"`
+
 	Status wire.Status `json:"status"`
 	// Since is when the job entered its status.
 	Since   time.Time `json:"since"`
@@ -130,6 +133,9 @@ type Outcome struct {
 	Applied    bool              `json:"applied,omitzero"`
 	DurationMS int64             `json:"duration_ms"`
 }
+
+// Changed reports whether the command changed more than modification times.
+func (o *Outcome) Changed() bool { return o.Totals != wire.ChangeTotals{} }
 
 // Next returns the unwritten event that follows e, with the same status. A new job starts from
 // an Event that has only Job and Intent.

@@ -103,7 +103,7 @@ func (l *Ledger) Search(ctx context.Context, q Query, budget time.Duration) (Pag
 func (l *Ledger) FirstAppliedAfter(ctx context.Context, job Event) (Event, error) {
 	for from := job.Revision + 1; ; {
 		event, err := decode(l.stream.GetMsg(ctx, from, jetstream.WithGetMsgSubject(jobSubject(job.Agent, "*"))))
-		if err != nil || event.Applied() && event.Workspace == job.Workspace && event.Worker == job.Worker {
+		if err != nil || event.Applied() && event.Workspace == job.Workspace {
 			return event, err
 		}
 		from = event.Revision + 1

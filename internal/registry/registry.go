@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"strings"
 	"sync"
 	"time"
 
@@ -20,9 +21,6 @@ import (
 
 // formatVersion covers everything in the two buckets.
 const formatVersion = 1
-
-// DefaultRole is the role of an agent that was given none.
-const DefaultRole = "default"
 
 // Agent is a user that may submit intents.
 type Agent struct {
@@ -51,6 +49,14 @@ func (p Pause) Key() string {
 		return "workspace." + p.Workspace
 	}
 	return "fleet"
+}
+
+// String says what is paused.
+func (p Pause) String() string {
+	if p.Agent == "" && p.Workspace == "" {
+		return "the fleet"
+	}
+	return strings.Replace(p.Key(), ".", " ", 1)
 }
 
 // Grant is a remembered approval.

@@ -22,6 +22,8 @@ type Workspace struct {
 	Name   string   `json:"name"`
 	Path   string   `json:"path"`
 	Agents []string `json:"agents"`
+	// Automatic is set while no operator has chosen its agents. A local `sluice run` then admits its own.
+	Automatic bool `json:"automatic,omitzero"`
 }
 
 // Admits reports whether an agent may use the workspace.
@@ -33,7 +35,9 @@ func (w Workspace) Admits(agent Agent) bool {
 type Worker struct {
 	Name string `json:"name"`
 	// Instance tells one run of the process from the next.
-	Instance   string      `json:"instance"`
+	Instance string `json:"instance"`
+	// Formerly lists the names under which the same state folder has been served.
+	Formerly   []string    `json:"formerly,omitempty"`
 	Pools      []string    `json:"pools"`
 	Tiers      []wire.Tier `json:"tiers"`
 	Profiles   []string    `json:"profiles"`
@@ -51,6 +55,19 @@ type Worker struct {
 
 // Online reports whether the worker is taking jobs.
 func (w Worker) Online() bool { return !w.Draining && time.Since(w.Seen) < SilenceLimit }
+
+// State is one word for people.
+func (w Worker) State() string {
+	switch {
+	case w.Stopped:
+		return "stopped"
+	case time.Since(w.Seen) >= SilenceLimit:
+		return "silent"
+	case w.Draining:
+		return "draining"
+	}
+	return "online"
+}
 
 // Matches reports whether an intent's target allows this worker.
 func (w Worker) Matches(target string) bool {

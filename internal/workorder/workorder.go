@@ -56,8 +56,8 @@ type AddWorkspace struct {
 	Name   string   `json:"name,omitzero"`
 	Path   string   `json:"path"`
 	Agents []string `json:"agents,omitempty"`
-	// Enclosing settles for a workspace that already holds Path.
-	Enclosing bool `json:"enclosing,omitzero"`
+	// Automatic is set when a command wants the folder, and no operator has chosen its agents.
+	Automatic bool `json:"automatic,omitzero"`
 }
 
 // RemoveWorkspace asks a worker to stop serving a folder or, with Agents, to shut those out.

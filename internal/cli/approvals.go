@@ -1,0 +1,233 @@
+package cli
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sluice/sluice/internal/intent"
+	"github.com/sluice/sluice/internal/ops"
+	"github.com/sluice/sluice/internal/registry"
+	"github.com/sluice/sluice/internal/rpc"
+	"github.com/sluice/sluice/internal/textsafe"
+	"github.com/sluice/sluice/internal/yamlfile"
+	"github.com/sluice/sluice/wire"
+)
+
+// listedDiffBytes is how much of a patch the list of all waiting jobs shows.
+const listedDiffBytes = 8 << 10
+
+// request is everything that an approver should see.
+type request struct {
+	ops.Approval
+	Status     wire.Status       `json:"status"`
+	WorkingDir string            `json:"working_dir,omitzero"`
+	Env        map[string]string `json:"env,omitempty"`
+	Stdin      string            `json:"stdin,omitzero"`
+	Diff       string            `json:"diff,omitzero"`
+}
+
+// requests returns the waiting jobs, or the agent's one job if id is given.
+func (g *globals) requests(ctx context.Context, id string) ([]request, error) {
+	var only ops.Name
+	if g.agentGiven || id != "" {
+		only.Name = g.agent
+	}
+	waiting, err := g.call(ctx, ops.Approvals, only)
+	if err != nil {
+		return nil, err
+	}
+	if id != "" {
+		waiting = slices.DeleteFunc(waiting, func(a ops.Approval) bool { return a.ID != id })
+	}
+	requests := make([]request, len(waiting))
+	for i, approval := range waiting {
+		if requests[i], err = g.detail(ctx, approval); err != nil {
+			return nil, err
+		}
+		if id == "" {
+			requests[i].Diff = textsafe.Shorten(requests[i].Diff, listedDiffBytes)
+		}
+	}
+	return requests, nil
+}
+
+func (g *globals) detail(ctx context.Context, approval ops.Approval) (request, error) {
+	r := request{Approval: approval, Status: wire.StatusAwaitingApproval}
+	history, err := g.call(ctx, ops.History, approval.Job)
+	if err != nil {
+		return r, err
+	}
+	if in, err := intent.Parse([]byte(history[0].Intent)); err == nil {
+		r.Command, r.WorkingDir, r.Env, r.Stdin = intent.Describe(in), in.WorkingDir, in.Env, in.Stdin+string(in.StdinBase64)
+	} else { // redaction has broken its syntax
+		r.Command = history[0].Intent
+	}
+	if approval.Changes != nil {
+		var patch bytes.Buffer
+		if err := g.copyDiff(ctx, &patch, approval.Job, false); err != nil {
+			fmt.Fprintf(&patch, "the patch cannot be shown: %v", err)
+		}
+		r.Diff = patch.String()
+	}
+	return r, nil
+}
+
+func (r request) print(w io.Writer) {
+	var env []string
+	for _, name := range slices.Sorted(maps.Keys(r.Env)) {
+		env = append(env, name+"="+r.Env[name])
+	}
+	fields(w, "job", r.ID, "agent", r.Agent, "workspace", r.Workspace, "in", r.WorkingDir, "env", env, "reason", r.Reason,
+		"rules", r.Rules, "why", r.Message, "hosts", r.Hosts, "kind", r.Scopes, "expires", r.Expires)
+	printBlock(w, "command", r.Command)
+	printBlock(w, "stdin", r.Stdin)
+	if c := r.Changes; c != nil {
+		printBlock(w, fmt.Sprintf("changes (%d added, %d modified, %d deleted)", c.Added, c.Modified, c.Deleted), r.Diff)
+	}
+}
+
+func newApprovalsCommand(g *globals) *cobra.Command {
+	return &cobra.Command{
+		Use:   "approvals [ID]",
+		Short: "Show the jobs that await approval, or one of them with its whole patch",
+		Args:  cobra.MaximumNArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			id := strings.Join(args, "")
+			requests, err := g.requests(cmd.Context(), id)
+			switch {
+			case err != nil:
+				return err
+			case len(requests) == 0 && id != "":
+				return fmt.Errorf("job %s of agent %s does not await approval", id, g.agent)
+			case g.json:
+				return g.table(cmd, requests, "", nil)
+			case len(requests) == 0:
+				return g.report(cmd, nil, "no job awaits approval")
+			}
+			for _, r := range requests {
+				r.print(cmd.OutOrStdout())
+				job := r.ID + agentFlag(r.Agent)
+				if r.Changes != nil {
+					job += fmt.Sprintf(" --request %d", r.Request)
+				}
+				fmt.Fprintf(cmd.OutOrStdout(), "decide with `sluice approve %s` or `sluice reject %[1]s`\n\n", job)
+			}
+			return nil
+		},
+	}
+}
+
+func newRulingCommand(g *globals, verb ops.Verb[ops.Ruling, wire.Result], short, done string, ruling *ops.Ruling) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   string(verb) + " ID",
+		Short: short,
+		Args:  cobra.ExactArgs(1),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			ruling.Job = ops.Job{Agent: g.agent, ID: args[0]}
+			result, err := g.call(cmd.Context(), verb, *ruling)
+			if err != nil {
+				return err
+			}
+			return g.report(cmd, result, "job %s is %s", result.ID, done)
+		},
+	}
+	cmd.Flags().StringVar(&ruling.Note, "note", "", "a note for the agent and the ledger")
+	cmd.Flags().Uint64Var(&ruling.Request, "request", 0, "the `number` of the request that you saw, needed when a job asks a second time")
+	return cmd
+}
+
+func newApproveCommand(g *globals) *cobra.Command {
+	var ruling ops.Ruling
+	cmd := newRulingCommand(g, ops.Approve, "Let a waiting job run, or its changes be applied", "approved", &ruling)
+	cmd.Example = "  sluice approve ID --remember=8h"
+	cmd.Flags().Func("remember", "also allow this agent the same kind of action in this workspace for a `time`", func(text string) error {
+		var period yamlfile.Duration
+		err := period.UnmarshalText([]byte(text))
+		ruling.RememberSeconds = time.Duration(period).Seconds()
+		return err
+	})
+	cmd.Flags().Lookup("remember").NoOptDefVal = "1h"
+	// An optional value needs its "=", but people type `--remember 8h` too.
+	run := cmd.RunE
+	cmd.Args = cobra.RangeArgs(1, 2)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if len(args) == 2 {
+			at := slices.IndexFunc(args, func(arg string) bool { return slices.Index(os.Args, "--remember")+1 == slices.Index(os.Args, arg) })
+			if at < 0 {
+				return errors.New("give one job's id")
+			}
+			if err := cmd.Flags().Set("remember", args[at]); err != nil {
+				return err
+			}
+			args = slices.Delete(args, at, at+1)
+		}
+		return run(cmd, args)
+	}
+	return cmd
+}
+
+func newRejectCommand(g *globals) *cobra.Command {
+	return newRulingCommand(g, ops.Reject, "Refuse a waiting job; nothing of it is applied", "rejected", new(ops.Ruling))
+}
+
+// askOperator puts a waiting job to the person at the terminal. Anything but yes rejects it.
+func (g *globals) askOperator(cmd *cobra.Command, id string) error {
+	requests, err := g.requests(cmd.Context(), id)
+	if err != nil || len(requests) == 0 {
+		return err
+	}
+	answers := cmd.InOrStdin()
+	if terminal, err := os.Open("/dev/tty"); err == nil {
+		defer terminal.Close()
+		answers = terminal
+	}
+	requests[0].print(cmd.ErrOrStderr())
+	fmt.Fprint(cmd.ErrOrStderr(), "approve? [y/N] ")
+	answer, _ := bufio.NewReader(answers).ReadString('\n')
+	verb := ops.Reject
+	if answer = strings.ToLower(strings.TrimSpace(answer)); answer == "y" || answer == "yes" {
+		verb = ops.Approve
+	}
+	_, err = g.call(cmd.Context(), verb, ops.Ruling{Job: requests[0].Job, Request: requests[0].Request})
+	if rpc.HasCode(err, wire.ErrorBadRequest) { // someone else decided first, and the job goes their way
+		warn(cmd, "%v", err)
+		return nil
+	}
+	return err
+}
+
+func newGrantCommand(g *globals) *cobra.Command {
+	return parent("grant", "Manage remembered approvals",
+		&cobra.Command{
+			Use: "list", Short: "List the remembered approvals in force", Args: cobra.NoArgs,
+			RunE: func(cmd *cobra.Command, _ []string) error {
+				grants, err := g.call(cmd.Context(), ops.Grants, ops.None{})
+				if err != nil {
+					return err
+				}
+				return g.table(cmd, grants, "ID AGENT WORKSPACE ALLOWS OPERATOR EXPIRES", func(grant registry.Grant) []any {
+					return []any{grant.ID, grant.Agent, grant.Workspace, grant.Scopes, grant.Operator, grant.Expires}
+				})
+			},
+		},
+		&cobra.Command{
+			Use: "revoke ID", Short: "Forget a remembered approval", Args: cobra.ExactArgs(1),
+			RunE: func(cmd *cobra.Command, args []string) error {
+				if _, err := g.call(cmd.Context(), ops.RevokeGrant, ops.Name{Name: args[0]}); err != nil {
+					return err
+				}
+				return g.report(cmd, map[string]string{"revoked": args[0]}, "grant %s is revoked", args[0])
+			},
+		})
+}

@@ -1,0 +1,138 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/ops"
+	"github.com/sluice/sluice/internal/textsafe"
+	"github.com/sluice/sluice/internal/yamlfile"
+	"github.com/sluice/sluice/wire"
+)
+
+// loggedJob is one line of `sluice log`.
+type loggedJob struct {
+	ID        string            `json:"id"`
+	Agent     string            `json:"agent"`
+	Time      time.Time         `json:"time"`
+	Command   string            `json:"command"`
+	Status    wire.Status       `json:"status"`
+	ExitCode  *int              `json:"exit_code"`
+	Tier      wire.Tier         `json:"tier"`
+	Worker    string            `json:"worker"`
+	Workspace string            `json:"workspace"`
+	Rules     []string          `json:"rules"`
+	Approver  string            `json:"approver,omitzero"`
+	Message   string            `json:"message"`
+	Totals    wire.ChangeTotals `json:"change_totals"`
+	Applied   bool              `json:"applied"`
+	TraceID   string            `json:"trace_id"`
+}
+
+func logged(e ledger.Event) loggedJob {
+	r := e.Result()
+	return loggedJob{
+		e.ID, e.Agent, e.Submitted, e.Summary, e.Status, r.ExitCode, e.Tier, e.Worker, e.Workspace,
+		e.Rules, e.Approver, e.Message, r.ChangeTotals, r.Applied, e.TraceID,
+	}
+}
+
+func (j loggedJob) cells() []any {
+	var changes string
+	if j.Applied {
+		changes = fmt.Sprintf("+%d ~%d -%d", j.Totals.Added, j.Totals.Modified, j.Totals.Deleted)
+	}
+	return []any{j.ID, j.Time, j.Agent, j.Status, j.ExitCode, changes, textsafe.Shorten(j.Command, 70)}
+}
+
+func newLogCommand(g *globals) *cobra.Command {
+	var query ledger.Query
+	var status, since, until string
+	var operations bool
+	cmd := &cobra.Command{
+		Use:     "log",
+		Short:   "List jobs, newest first",
+		Long:    "List the jobs of every agent, or of the one that --agent names, newest first.",
+		Example: "  sluice log --status denied --since 2h\n  sluice log --operations",
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if g.agentGiven {
+				query.Agent = g.agent
+			}
+			if query.Status = wire.Status(strings.ToLower(status)); status != "" && !slices.Contains(wire.Statuses(), query.Status) {
+				return fmt.Errorf("there is no status %q; use one of %v", status, wire.Statuses())
+			}
+			if query.Limit < 0 {
+				return fmt.Errorf("--limit must be 0, for all, or more")
+			}
+			if err := cmp.Or(parseMoment("since", since, &query.Since), parseMoment("until", until, &query.Until)); err != nil {
+				return err
+			}
+			if operations {
+				rows, err := g.call(cmd.Context(), ops.Operations, query)
+				if err != nil {
+					return err
+				}
+				return g.table(cmd, rows, "TIME OPERATOR ACTION SUBJECT DETAIL", func(op ledger.Operation) []any {
+					return []any{op.Time, op.Operator, op.Action, op.Subject, textsafe.Shorten(op.Detail, 70)}
+				})
+			}
+			return g.printLog(cmd, query)
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVar(&status, "status", "", "only jobs with this status")
+	flags.StringVar(&query.Workspace, "workspace", "", "only jobs in this workspace")
+	flags.StringVar(&since, "since", "", "only from this `time`: 90m, 2d, 2027-01-31 or 2027-01-31T09:00")
+	flags.StringVar(&until, "until", "", "only up to this `time`")
+	flags.IntVarP(&query.Limit, "limit", "n", 50, "at most this many; 0 for all")
+	flags.BoolVar(&operations, "operations", false, "list what operators did, in place of jobs")
+	return cmd
+}
+
+func (g *globals) printLog(cmd *cobra.Command, query ledger.Query) error {
+	for header := "ID TIME AGENT STATUS EXIT APPLIED COMMAND"; ; {
+		page, err := g.call(cmd.Context(), ops.Log, query)
+		if err != nil {
+			return err
+		}
+		var rows []loggedJob
+		for _, event := range page.Jobs {
+			rows = append(rows, logged(event))
+		}
+		if len(rows) > 0 {
+			if err := g.table(cmd, rows, header, loggedJob.cells); err != nil {
+				return err
+			}
+		}
+		if page.Next == 0 || query.Limit > 0 && len(rows) >= query.Limit {
+			return nil
+		}
+		query.Before, query.Limit = page.Next, max(0, query.Limit-len(rows))
+	}
+}
+
+// parseMoment reads how long ago, or a date and time, which is local unless it has a zone.
+func parseMoment(flag, text string, into *time.Time) error {
+	if text == "" {
+		return nil
+	}
+	var ago yamlfile.Duration
+	if ago.UnmarshalText([]byte(text)) == nil {
+		*into = time.Now().Add(-time.Duration(ago))
+		return nil
+	}
+	for _, layout := range []string{time.RFC3339, "2006-01-02T15:04:05", "2006-01-02T15:04", time.DateOnly} {
+		if moment, err := time.ParseInLocation(layout, strings.Replace(text, " ", "T", 1), time.Local); err == nil {
+			*into = moment
+			return nil
+		}
+	}
+	return fmt.Errorf("--%s %q is neither a duration such as 90m or 2d nor a time such as 2027-01-31T09:00", flag, text)
+}

@@ -1,0 +1,128 @@
+// Package service wires a dispatcher or a worker to its config, credentials and process.
+package service
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/dispatch"
+	"github.com/sluice/sluice/internal/keyring"
+	"github.com/sluice/sluice/internal/output"
+	"github.com/sluice/sluice/internal/registry"
+)
+
+// Logger returns the structured log on stderr.
+func Logger(c config.Log) *slog.Logger {
+	options := &slog.HandlerOptions{Level: c.Level}
+	if c.Format == "text" {
+		return slog.New(slog.NewTextHandler(os.Stderr, options))
+	}
+	return slog.New(slog.NewJSONHandler(os.Stderr, options))
+}
+
+// External reports whether the config names a NATS server, in place of the embedded one.
+func External(c *config.Config) bool { return c.NATS.URL != "" || c.NATS.Context != "" }
+
+// Context says how a user reaches NATS: by the config's context file, or else the keyring's, with
+// the config's other settings on top. An external server may ask for no credentials.
+func Context(c *config.Config, kind keyring.Kind, name string) (client.Context, error) {
+	found, err := keyring.Keyring{State: c.State}.Load(kind, name)
+	if c.NATS.Context != "" {
+		found, err = client.LoadContext(c.NATS.Context)
+	} else if errors.Is(err, fs.ErrNotExist) && External(c) {
+		err = nil
+	}
+	if c.NATS.Credentials != "" {
+		found.Creds, found.Password = c.NATS.Credentials, ""
+	}
+	found.URL, found.CA = cmp.Or(c.NATS.URL, found.URL), cmp.Or(c.NATS.CA, found.CA)
+	found.Cert, found.Key = cmp.Or(c.NATS.Cert, found.Cert), cmp.Or(c.NATS.Key, found.Key)
+	return found, err
+}
+
+// Env is what both services start from.
+type Env struct {
+	Config *config.Config
+	Log    *slog.Logger
+	// NATS adds to the options of the service's connection.
+	NATS []nats.Option
+}
+
+// connect returns the service's connection, and the values that it must redact.
+func (e Env) connect(name string) (*nats.Conn, []string, error) {
+	secrets, err := output.KnownSecrets(os.Environ(), e.Config.Secrets.Env, e.Config.Secrets.Files)
+	if err != nil {
+		return nil, nil, err
+	}
+	passwords, err := keyring.Keyring{State: e.Config.State}.Passwords()
+	if err != nil {
+		return nil, nil, err
+	}
+	natsContext, err := Context(e.Config, keyring.Services, name)
+	if errors.Is(err, fs.ErrNotExist) && !External(e.Config) {
+		err = errors.New("no NATS server is configured; set nats.url, or use `sluice up`, which has one built in")
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	conn, err := natsContext.Dial(append(e.NATS, nats.Name("sluice "+name), nats.IgnoreAuthErrorAbort(),
+		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { e.Log.Warn("NATS reports a fault", "error", err) }),
+		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) {
+			if err != nil {
+				e.Log.Warn("lost the connection to NATS; reconnecting", "error", err)
+			}
+		}))...)
+	return conn, append(append(secrets, passwords...), natsContext.Password), err
+}
+
+// hangUp sends what is still buffered, then closes.
+func hangUp(conn *nats.Conn) {
+	_ = conn.FlushTimeout(time.Second) // all of it is repeated or replayed if lost
+	conn.Close()
+}
+
+// StartDispatcher returns the function that stops it.
+func (e Env) StartDispatcher(ctx context.Context, reconfigured func(*registry.Registry) error) (stop func(), err error) {
+	conn, secrets, err := e.connect(keyring.Dispatcher)
+	if err != nil {
+		return nil, err
+	}
+	d, err := dispatch.Start(ctx, dispatch.Options{
+		Config: e.Config, Conn: conn, Log: e.Log.With("component", "dispatcher"), Secrets: secrets, Reconfigured: reconfigured,
+	})
+	if err != nil {
+		conn.Close()
+		return nil, err
+	}
+	return func() {
+		d.Close()
+		hangUp(conn)
+	}, nil
+}
+
+// Signals returns a context that ends at the first SIGTERM or SIGINT, which asks for a drain,
+// and one that ends at the second, which cuts the drain short.
+func Signals() (first, second context.Context) {
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, syscall.SIGTERM, os.Interrupt)
+	first, drain := context.WithCancel(context.Background())
+	second, hurry := context.WithCancel(context.Background())
+	go func() {
+		<-signals
+		drain()
+		<-signals
+		hurry()
+	}()
+	return first, second
+}

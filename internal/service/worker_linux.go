@@ -1,0 +1,62 @@
+package service
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/sluice/sluice/internal/keyring"
+	"github.com/sluice/sluice/internal/sandbox/native"
+	"github.com/sluice/sluice/internal/worker"
+)
+
+// StartWorker keeps the worker's state in dir. The function that it returns drains the worker, until
+// the drain timeout or until its context ends.
+func (e Env) StartWorker(ctx context.Context, dir string) (w *worker.Worker, stop func(context.Context), err error) {
+	c, log := e.Config, e.Log.With("component", "worker")
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, nil, err
+	}
+	hidden := resolved(c.State, c.NATS.Context, c.NATS.Credentials, c.NATS.Key, c.Dispatcher.Webhook.SecretFile)
+	// A tracked config file that looked empty would be committed so. Only one with a secret in it is hidden.
+	if strings.Contains(c.NATS.URL, "@") || c.Dispatcher.Webhook.URL != "" {
+		hidden = append(hidden, resolved(c.Path)...)
+	}
+	backend, err := native.New(native.Options{Hidden: hidden, Environ: os.Environ(), Log: log})
+	if err != nil {
+		return nil, nil, err
+	}
+	conn, secrets, err := e.connect(keyring.Worker)
+	if err == nil {
+		w, err = worker.Start(ctx, worker.Options{
+			Config: c, Conn: conn, Log: log, Dir: resolved(dir)[0], Backend: backend, Secrets: secrets,
+			Private: append(resolved(c.Path, c.Policy, c.NATS.CA, c.NATS.Cert), hidden...),
+		})
+	}
+	if err != nil {
+		conn.Close()
+		backend.Close()
+		return nil, nil, err
+	}
+	return w, func(ctx context.Context) {
+		ctx, cancel := context.WithTimeout(ctx, time.Duration(c.Worker.DrainTimeout))
+		defer cancel()
+		w.Close(ctx)
+		hangUp(conn)
+		if err := backend.Close(); err != nil {
+			log.Warn("sandboxes were not cleaned up", "error", err)
+		}
+	}, nil
+}
+
+// resolved returns the real paths of those that exist.
+func resolved(paths ...string) (real []string) {
+	for _, path := range paths {
+		if found, err := filepath.EvalSymlinks(path); err == nil && path != "" {
+			real = append(real, found)
+		}
+	}
+	return real
+}

@@ -1,0 +1,257 @@
+//go:build linux
+
+package worker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"path"
+	"strings"
+	"time"
+
+	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/output"
+	"github.com/sluice/sluice/internal/sandbox"
+	"github.com/sluice/sluice/internal/workspace"
+	"github.com/sluice/sluice/wire"
+)
+
+const (
+	// seatRetry is how soon an agent at its concurrency limit is tried again.
+	seatRetry = 100 * time.Millisecond
+	// seatGrace is how long a seat is kept for a job that has yet to be claimed.
+	seatGrace = 5 * time.Second
+)
+
+// job is a claimed ticket.
+type job struct {
+	*ticket
+	worker  *Worker
+	report  *report
+	outcome ledger.Outcome
+	folder  *folder
+	// committed is set once its changes are in, after which nothing can cancel it.
+	committed bool
+	// afterwards is slow clean-up, done in order once the result is out and the slot is free.
+	afterwards []func()
+}
+
+func (w *Worker) concurrencyLimit(t *ticket) int {
+	rules, err := w.registry.Policy()
+	if err != nil {
+		return 0 // such a job fails when its changes are judged
+	}
+	return rules.Limits(t.Event.Agent, t.Event.Role).Concurrency
+}
+
+func (w *Worker) mayStart(t *ticket, running int) bool {
+	if _, paused := w.registry.Paused(t.Event.Agent, t.Event.Workspace); paused {
+		return false
+	}
+	limit := w.concurrencyLimit(t)
+	return limit == 0 || running < limit
+}
+
+// seated applies an agent's concurrency limit across the fleet.
+func (w *Worker) seated(t *ticket) bool {
+	limit := w.concurrencyLimit(t)
+	if limit == 0 {
+		return true
+	}
+	ctx, cancel := context.WithTimeout(w.ctx, seatGrace)
+	defer cancel()
+	seated, _ := w.registry.TakeSeat(ctx, t.Event.Agent, t.Event.ID, limit, func(id string, taken time.Time) bool {
+		other, err := w.ledger.Last(ctx, t.Event.Agent, id)
+		return err == nil && other.Status != wire.StatusRunning && (other.Status != wire.StatusQueued || time.Since(taken) > seatGrace)
+	})
+	return seated
+}
+
+func (w *Worker) serve(t *ticket) {
+	if !w.seated(t) {
+		w.queue.postpone(t, seatRetry)
+		return
+	}
+	j := &job{ticket: t, worker: w, report: &report{worker: w, event: t.Event, onLost: func() { t.cancel(ledger.ErrLost) }}}
+	err := j.report.enter(ledger.Started, wire.StatusRunning, "", func(e *ledger.Event) {
+		e.Worker, e.Instance = w.name, w.instance
+		e.Attempt++
+	})
+	if err == nil {
+		j.work()
+	}
+	w.queue.leave(t)
+	for _, cleanUp := range j.afterwards {
+		cleanUp()
+	}
+}
+
+func (j *job) work() {
+	if j.Event.Outcome != nil {
+		j.outcome = *j.Event.Outcome
+	}
+	var err error
+	if j.folder, err = j.worker.folders.use(j.worker.ctx, j.Event.Workspace); err != nil {
+		j.fail(err)
+		return
+	}
+	defer j.folder.release()
+	switch {
+	case j.Event.Outcome != nil:
+		j.commitApproved()
+	case j.Intent.Action == wire.ActionUndo:
+		j.undo()
+	default:
+		j.execute()
+	}
+}
+
+func (j *job) execute() {
+	w := j.worker
+	profile, known := w.Config.Profile(j.Event.Profile)
+	if !known {
+		j.fail(fmt.Errorf("worker %s has no profile %s", w.name, j.Event.Profile))
+		return
+	}
+	key := poolKey{folder: j.folder, agent: j.Event.Agent, profile: profile.Name, writable: j.Event.Tier != wire.TierLow}
+	box, err := w.pool.take(j.ctx, key)
+	if err != nil {
+		j.fail(err)
+		return
+	}
+	j.afterwards = append(j.afterwards, func() { w.pool.replace(key, box) })
+	if err := j.run(box, profile); err != nil {
+		j.fail(err)
+		return
+	}
+	if box.layer == nil || j.ctx.Err() != nil {
+		j.finish()
+		return
+	}
+	txn, err := j.folder.Stage(box.layer, j.name())
+	if err != nil {
+		j.fail(err)
+		return
+	}
+	j.settle(txn, profile)
+}
+
+func (j *job) name() workspace.Job { return workspace.Job{Agent: j.Event.Agent, ID: j.Event.ID} }
+
+// run fills in the outcome. An error means that the command could not be run.
+func (j *job) run(box *box, profile config.Profile) error {
+	w := j.worker
+	if box.layer != nil {
+		if err := errors.Join(j.folder.CheckMounts(), box.layer.Begin()); err != nil {
+			return err
+		}
+	}
+	defer w.caches.use(box.cache, profile.Cache)()
+	defer watchWrites(j.ctx, box, profile, j.cancel)()
+
+	limits := output.Limits{Live: int64(w.Config.Output.LiveLimit), Result: int(w.Config.Output.ResultLimit)}
+	capture := output.NewCapture(w.redactor, limits, j.report.emit)
+	command := sandbox.Command{
+		Script: j.Intent.Command, Dir: path.Clean(j.Intent.WorkingDir), Env: map[string]string{},
+		Stdin: append(j.Intent.StdinBase64, j.Intent.Stdin...), Stdout: capture.Stdout(), Stderr: capture.Stderr(),
+		Timeout: time.Duration(j.Event.Timeout * float64(time.Second)),
+	}
+	if !path.IsAbs(command.Dir) {
+		command.Dir = path.Join(sandbox.WorkspaceDir, command.Dir)
+	}
+	maps.Copy(command.Env, j.Intent.Env)
+	command.Env["SLUICE_AGENT"], command.Env["SLUICE_JOB"] = j.Event.Agent, j.Event.ID
+	began := time.Now()
+	exit, err := box.Run(j.ctx, command)
+	summary := capture.Close()
+	j.outcome = ledger.Outcome{
+		Status: wire.StatusCompleted, Backend: w.Backend.Name(), DurationMS: time.Since(began).Milliseconds(),
+		Stdout: summary.Stdout, Stderr: summary.Stderr, StdoutCut: summary.StdoutCut, StderrCut: summary.StderrCut,
+		Truncated: summary.Truncated, Redactions: summary.Redactions,
+	}
+	if err == nil {
+		j.outcome.ExitCode = &exit.Code
+		j.explain(exit, profile, command.Timeout)
+	}
+	return err
+}
+
+// explain turns how the command ended into a status and a message for the model.
+func (j *job) explain(exit sandbox.Exit, profile config.Profile, timeout time.Duration) {
+	switch {
+	case exit.TimedOut:
+		j.outcome.Status = wire.StatusTimedOut
+		j.say(`the command was ended after %s; set "timeout" (up to %d seconds) if it needs longer`, timeout, wire.MaxTimeout)
+	case exit.Exceeded != "":
+		j.outcome.Status = wire.StatusLimitExceeded
+		j.say("%s", exceeded(exit.Exceeded, profile))
+	}
+	if exit.LeftBehind {
+		j.say("processes that the command left running were ended with it")
+	}
+}
+
+func exceeded(limit sandbox.Limit, profile config.Profile) string {
+	bound := map[sandbox.Limit]any{
+		sandbox.LimitMemory: profile.Memory, sandbox.LimitCPU: profile.CPU, sandbox.LimitTasks: profile.Tasks,
+		sandbox.LimitTmp: profile.Tmp, sandbox.LimitWrites: profile.Writes,
+	}[limit]
+	return fmt.Sprintf(`the command ran into the %s limit of profile %s (%v); do less at a time, or name a larger "profile"`, limit, profile.Name, bound)
+}
+
+// say adds a sentence to the job's message.
+func (j *job) say(format string, args ...any) {
+	sentence, _ := j.worker.redactor.String(fmt.Sprintf(format, args...))
+	j.outcome.Message = strings.TrimPrefix(j.outcome.Message+"; "+sentence, "; ")
+}
+
+// fail ends a job that could not be carried out.
+func (j *job) fail(err error) {
+	conflict, isConflict := errors.AsType[*workspace.ConflictError](err)
+	switch {
+	case errors.Is(err, sandbox.ErrWorkingDir):
+		j.outcome.Status = wire.StatusInvalid
+		j.say(`"working_dir" must be an existing folder inside the workspace or /tmp, symlinks included; nothing ran`)
+	case errors.Is(err, sandbox.ErrBadCommand):
+		j.outcome.Status = wire.StatusInvalid
+		j.say("%v; nothing ran", err)
+	case isConflict:
+		j.outcome.Status = wire.StatusConflict
+		j.say("nothing was applied, because these paths have been changed by someone else: %s; look at them as they are now, then try again",
+			listPaths(conflict.Paths))
+	default:
+		j.outcome.Status = wire.StatusFailed
+		j.say("nothing was applied: %v", err)
+	}
+	j.finish()
+}
+
+// finish records the job's end, and reports whether that was stored.
+func (j *job) finish() bool {
+	if cause, ok := errors.AsType[*stopped](context.Cause(j.ctx)); ok && !j.committed {
+		j.outcome.Status, j.outcome.Message = cause.status, cause.message
+	}
+	j.outcome.Status = cmp.Or(j.outcome.Status, wire.StatusCompleted)
+	if j.report.enter(ledger.Ended, j.outcome.Status, j.outcome.Message, func(e *ledger.Event) { e.Outcome = &j.outcome }) != nil {
+		return false
+	}
+	j.afterwards = append(j.afterwards, func() {
+		j.answerReceipt(!j.Event.Sensitive)
+		j.Event.Log(j.worker.Log, slog.LevelInfo, "job ended", "status", j.outcome.Status, "exit_code", j.outcome.ExitCode,
+			"tier", j.Event.Tier, "duration_ms", j.outcome.DurationMS, "stdout_bytes", int64(len(j.outcome.Stdout))+j.outcome.StdoutCut,
+			"stderr_bytes", int64(len(j.outcome.Stderr))+j.outcome.StderrCut, "redactions", j.outcome.Redactions, "applied", j.outcome.Applied)
+	})
+	return true
+}
+
+// answerReceipt drops the raw intent or, if a dispatcher has more to do, sends it back for review.
+func (j *job) answerReceipt(done bool) {
+	if answer := map[bool]string{true: "+ACK", false: "-NAK"}[done]; j.Receipt != "" {
+		_ = j.worker.Conn.Publish(j.Receipt, []byte(answer)) // the next review does the same
+	}
+}
