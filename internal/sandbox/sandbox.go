@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"time"
 )
 
@@ -78,6 +79,16 @@ type Command struct {
 	// Stdout and Stderr may be written at the same time, and never after Run returns.
 	Stdout, Stderr io.Writer
 	Timeout        time.Duration
+	// Portals listen before the script starts.
+	Portals []Portal
+}
+
+// Portal is a listening socket inside a sandbox whose connections the worker serves.
+type Portal struct {
+	// Network is "tcp", with a loopback Address, or "unix", with a path under /tmp.
+	Network, Address string
+	// Serve gets a goroutine for each connection, and closes it. The connection has CloseWrite.
+	Serve func(net.Conn)
 }
 
 // Exit is how a command ended.
