@@ -83,7 +83,8 @@ type Command struct {
 	Portals []Portal
 }
 
-// Portal is a listening socket inside a sandbox whose connections the worker serves.
+// Portal is a listening socket inside a sandbox whose connections the worker serves. Before Run
+// returns it closes the socket and every connection, but it does not wait for Serve.
 type Portal struct {
 	// Network is "tcp", with a loopback Address, or "unix", with a path under /tmp.
 	Network, Address string
@@ -100,6 +101,16 @@ type Exit struct {
 	Exceeded Limit
 	// LeftBehind reports that processes still held the output after the shell had ended.
 	LeftBehind bool
+	Usage      Usage
+}
+
+// Usage is what the shell used, with the processes that it waited for.
+type Usage struct {
+	// CPU is user and system time, with the millisecond or so that bash takes to start.
+	CPU time.Duration
+	// PeakMemory is the largest resident size of one process, in bytes. It is 0 if that was too
+	// small to tell from the process that started the shell, which has a few tens of MiB.
+	PeakMemory int64
 }
 
 // Sandbox serves one command.

@@ -29,7 +29,7 @@ func BenchmarkJob(b *testing.B) {
 				start := time.Now()
 				exit, err := box.Run(b.Context(), sandbox.Command{Script: bench.script, Stdout: io.Discard, Timeout: time.Minute})
 				runs = append(runs, time.Since(start))
-				if err != nil || exit != (sandbox.Exit{}) {
+				if err != nil || exit.Code != 0 {
 					b.Fatal(exit, err)
 				}
 				f.Must(box.Close())

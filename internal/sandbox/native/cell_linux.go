@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -29,6 +30,8 @@ type cell struct {
 	group       *cgroup.Group
 	init, shell rawproc.Process
 	renames     dirmove.Listener
+	// inherited is the zygote's peak memory, which the kernel also puts down to the shell.
+	inherited int64
 }
 
 // host builds a sandbox, serves it until the worker lets go, and destroys it.
@@ -39,6 +42,7 @@ func (z *zygote) host(req request, worker int) {
 		_ = send(worker, failure(err)) // the worker may have given up
 		return
 	}
+	c.inherited = kibField(readSmall(z.proc, "self/status"), "VmHWM:")
 	c.watch()
 }
 
@@ -201,9 +205,11 @@ func (c *cell) watch() {
 	for i := range events {
 		events[i].Events = unix.POLLIN
 	}
-	for poll(events, -1) == nil && events[worker].Revents == 0 {
+	for poll(events, -1) == nil {
 		var err error
 		switch {
+		case events[worker].Revents != 0:
+			err = c.openPortal()
 		case events[shell].Revents != 0:
 			events[shell].Fd = -1
 			end := c.ending(c.shell.Wait())
@@ -228,6 +234,13 @@ func (c *cell) ending(status unix.WaitStatus) ending {
 	if status.Signaled() {
 		end[0] = 128 + byte(status.Signal())
 	}
+	used := &c.shell.Usage
+	usage := sandbox.Usage{CPU: time.Duration(used.Utime.Nano() + used.Stime.Nano())}
+	// The kernel's counts of resident pages are rough.
+	if peak := int64(used.Maxrss) << 10; peak > c.inherited+c.inherited/8 { //nolint:unconvert // 32 bits on some machines
+		usage.PeakMemory = peak
+	}
+	end.setUsage(usage)
 	memory, tasks := c.group.Exceeded()
 	var tmp unix.Statfs_t
 	for flag, set := range map[byte]bool{

@@ -61,13 +61,18 @@ func (s *box) sumMemory(file string, keys ...string) (total int64) {
 			}
 			text := readSmall(proc, name+"/"+file)
 			for _, key := range keys {
-				_, rest, _ := bytes.Cut(text, []byte("\n"+key))
-				number, _, _ := bytes.Cut(rest, []byte("kB"))
-				kib, _ := strconv.ParseInt(string(bytes.TrimSpace(number)), 10, 64)
-				total += kib << 10
+				total += kibField(text, key)
 			}
 		}
 		return err
 	})
 	return total
+}
+
+// kibField returns, in bytes, a line of a /proc file that counts KiB.
+func kibField(text []byte, key string) int64 {
+	_, rest, _ := bytes.Cut(text, []byte("\n"+key))
+	number, _, _ := bytes.Cut(rest, []byte("kB"))
+	kib, _ := strconv.ParseInt(string(bytes.TrimSpace(number)), 10, 64)
+	return kib << 10
 }

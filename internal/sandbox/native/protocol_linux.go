@@ -1,6 +1,7 @@
 package native
 
 import (
+	"encoding/binary"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"errors"
@@ -9,6 +10,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -19,8 +21,9 @@ import (
 
 // The worker sends the zygote a config and gets a reply, then sends requests. Each request
 // carries a socket of its own, on which follow a reply with descriptors, an ending when the
-// shell has exited, and one byte when every process is gone. The worker shuts that socket down
-// to destroy the sandbox, and the zygote closes it when that is done.
+// shell has exited, and one byte when every process is gone. Before the command starts, the worker
+// may send a portal's address there, and gets a reply with its listener. The worker shuts that
+// socket down to destroy the sandbox, and the zygote closes it when that is done.
 
 // maxMessage bounds one message.
 const maxMessage = 128 << 10
@@ -89,8 +92,17 @@ const (
 	fdCount
 )
 
-// ending tells how the shell exited, as its code and then these flags.
-type ending [2]byte
+// ending tells how the shell exited: its code, these flags, and its usage.
+type ending [18]byte
+
+func (e *ending) setUsage(u sandbox.Usage) {
+	binary.NativeEndian.PutUint64(e[2:], uint64(u.CPU))
+	binary.NativeEndian.PutUint64(e[10:], uint64(u.PeakMemory))
+}
+
+func (e *ending) usage() sandbox.Usage {
+	return sandbox.Usage{CPU: time.Duration(binary.NativeEndian.Uint64(e[2:])), PeakMemory: int64(binary.NativeEndian.Uint64(e[10:]))}
+}
 
 const (
 	endedByKill = 1 << iota

@@ -18,6 +18,7 @@ import (
 
 	"github.com/sluice/sluice/internal/sandbox"
 	"github.com/sluice/sluice/internal/sandbox/guest"
+	"github.com/sluice/sluice/internal/sandbox/portal"
 	"github.com/sluice/sluice/internal/sandbox/prelude"
 )
 
@@ -47,6 +48,13 @@ func (s *box) Run(ctx context.Context, cmd sandbox.Command) (sandbox.Exit, error
 	text, err := s.prelude(cmd)
 	if err != nil {
 		return sandbox.Exit{}, err
+	}
+	if len(cmd.Portals) > 0 {
+		stop, err := portal.Serve(cmd.Portals, s.listen)
+		if err != nil {
+			return sandbox.Exit{}, err
+		}
+		defer stop()
 	}
 	started := time.Now()
 	if cmd.Timeout > 0 {
@@ -89,6 +97,7 @@ func (s *box) Run(ctx context.Context, cmd sandbox.Command) (sandbox.Exit, error
 		TimedOut:   end[1]&endedByKill != 0 && cmd.Timeout > 0 && elapsed >= cmd.Timeout,
 		Exceeded:   s.exceeded(end),
 		LeftBehind: err == nil && s.outlives(drained),
+		Usage:      end.usage(),
 	}
 	if end[1]&endedAlone == 0 {
 		s.kill()

@@ -53,6 +53,7 @@ func (s Suite) Lifecycle(t *testing.T) {
 		if <-stopped; alive() {
 			t.Error("a process survived")
 		}
+		exit.Usage = sandbox.Usage{}
 		return exit, err
 	}
 
@@ -110,7 +111,7 @@ func (s Suite) Lifecycle(t *testing.T) {
 				Script: "seq 500000", Dir: sandbox.WorkspaceDir, Timeout: patience, Stdin: make([]byte, 1<<20),
 				Stdout: WriterFunc(func([]byte) (int, error) { return 0, os.ErrClosed }),
 			})
-			if err != nil || exit != (sandbox.Exit{}) {
+			if err != nil || exit != (sandbox.Exit{Usage: exit.Usage}) {
 				t.Errorf("got %+v, %v", exit, err)
 			}
 		},

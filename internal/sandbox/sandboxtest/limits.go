@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/sluice/sluice/internal/sandbox"
 	"github.com/sluice/sluice/internal/testenv"
@@ -64,6 +65,22 @@ func (s Suite) Limits(t *testing.T) {
 			f.Spec.Profile.Writes = 1 << 20
 			f.Writable().Expect("head -c 1M /dev/zero >file", "")
 			exceeds(t, f.Writable(), "head -c 2M /dev/zero >file", sandbox.LimitWrites)
+		},
+		"usage": func(t *testing.T, f *Fixture) {
+			used := func(script string) sandbox.Usage {
+				exit, err := f.Prepare().Run(t.Context(), sandbox.Command{Script: script, Dir: sandbox.WorkspaceDir, Timeout: patience})
+				f.Must(err)
+				return exit.Usage
+			}
+			// The loop ends when the kernel has counted ten ticks of its time.
+			busy := used(`(until read -ra stat </proc/self/stat; ((stat[13] + stat[14] >= 10)); do :; done)
+				dd if=/dev/zero of=/dev/null bs=200M count=1 status=none; true`)
+			if busy.CPU < 100*time.Millisecond || busy.PeakMemory < 200<<20 || busy.PeakMemory > 220<<20 {
+				t.Errorf("a busy command used %+v", busy)
+			}
+			if idle := used("sleep 0.3"); idle.CPU >= busy.CPU || idle.PeakMemory > 8<<20 {
+				t.Errorf("an idle command used %+v", idle)
+			}
 		},
 		"none": func(t *testing.T, f *Fixture) {
 			f.Spec.Profile = sandbox.Profile{}

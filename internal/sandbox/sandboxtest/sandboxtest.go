@@ -34,6 +34,7 @@ func (s Suite) Run(t *testing.T) {
 	t.Run("workspace", s.Workspace)
 	t.Run("limits", s.Limits)
 	t.Run("lifecycle", s.Lifecycle)
+	t.Run("portals", s.Portals)
 	t.Run("bash", s.Bash)
 }
 
@@ -175,7 +176,7 @@ func (f *Fixture) Prepare() sandbox.Sandbox {
 	return box
 }
 
-// Result is all that a command left.
+// Result is all that a command left, but for its usage, which never repeats.
 type Result struct {
 	Stdout, Stderr string
 	sandbox.Exit
@@ -187,6 +188,7 @@ func (f *Fixture) RunIn(box sandbox.Sandbox, cmd sandbox.Command) (Result, error
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	cmd.Dir, cmd.Timeout = cmp.Or(cmd.Dir, sandbox.WorkspaceDir), cmp.Or(cmd.Timeout, patience)
 	exit, err := box.Run(f.t.Context(), cmd)
+	exit.Usage = sandbox.Usage{}
 	return Result{stdout.String(), stderr.String(), exit}, err
 }
 

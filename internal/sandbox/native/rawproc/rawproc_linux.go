@@ -34,6 +34,8 @@ type Process struct {
 	// PID and FD, a pidfd, are set by Start.
 	PID int
 	FD  int32
+	// Usage is set by Wait.
+	Usage unix.Rusage
 
 	calls  []call
 	names  []string
@@ -114,7 +116,7 @@ func (p *Process) Wait() (status unix.WaitStatus) {
 		return 0
 	}
 	for {
-		if _, err := unix.Wait4(p.PID, &status, unix.WALL, nil); err != unix.EINTR {
+		if _, err := unix.Wait4(p.PID, &status, unix.WALL, &p.Usage); err != unix.EINTR {
 			break
 		}
 	}

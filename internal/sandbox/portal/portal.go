@@ -1,0 +1,97 @@
+// Package portal serves the listening sockets that a backend opens inside a sandbox.
+package portal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"net/netip"
+	"path"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/sluice/sluice/internal/sandbox"
+)
+
+const (
+	// MaxConnections bounds those that one portal serves at a time, so that a command cannot use
+	// up the worker's descriptors. Further ones wait their turn.
+	MaxConnections = 256
+	acceptRetry    = 50 * time.Millisecond
+)
+
+// Address is where a portal listens.
+type Address struct{ Network, Address string }
+
+func (a Address) check() error {
+	switch a.Network {
+	case "tcp":
+		if at, err := netip.ParseAddrPort(a.Address); err != nil || !at.Addr().IsLoopback() || at.Port() == 0 {
+			return errors.New("it is not a loopback address with a port")
+		}
+	case "unix":
+		if a.Address != path.Clean(a.Address) || !strings.HasPrefix(a.Address, sandbox.TmpDir+"/") {
+			return errors.New("it is not a clean path under " + sandbox.TmpDir)
+		}
+	default:
+		return errors.New("its network is neither tcp nor unix")
+	}
+	return nil
+}
+
+// Serve opens each portal with listen and serves it until stop, which closes every connection.
+func Serve(portals []sandbox.Portal, listen func(Address) (net.Listener, error)) (stop func(), err error) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var loops sync.WaitGroup
+	var listeners []net.Listener
+	stop = func() {
+		cancel()
+		for _, listener := range listeners {
+			listener.Close()
+		}
+		loops.Wait()
+	}
+	for _, p := range portals {
+		var listener net.Listener
+		at := Address{p.Network, p.Address}
+		if err = at.check(); err == nil {
+			listener, err = listen(at)
+		}
+		if err != nil {
+			stop()
+			return nil, fmt.Errorf("open a portal at %s: %w", p.Address, err)
+		}
+		listeners = append(listeners, listener)
+		loops.Go(func() { accept(ctx, listener, p.Serve) })
+	}
+	return stop, nil
+}
+
+func accept(ctx context.Context, listener net.Listener, serve func(net.Conn)) {
+	var open sync.Map
+	defer open.Range(func(conn, _ any) bool { conn.(net.Conn).Close(); return true })
+	slots := make(chan struct{}, MaxConnections)
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case slots <- struct{}{}:
+		}
+		conn, err := listener.Accept()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		} else if err != nil {
+			<-slots
+			time.Sleep(acceptRetry) // the worker is out of descriptors for now
+			continue
+		}
+		open.Store(conn, nil)
+		go func() {
+			serve(conn)
+			open.Delete(conn)
+			<-slots
+		}()
+	}
+}
