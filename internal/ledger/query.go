@@ -26,6 +26,16 @@ type Query struct {
 	Agent     string      `json:"agent,omitzero"`
 	Workspace string      `json:"workspace,omitzero"`
 	Status    wire.Status `json:"status,omitzero"`
+	// Path is a changed file, or a folder above one, in the workspace. Change says what happened to it.
+	Path   string          `json:"path,omitzero"`
+	Change wire.ChangeKind `json:"change,omitzero"`
+	// Command is text that the command holds, in either case.
+	Command string `json:"command,omitzero"`
+	// Host is one that the job asked for, reached or was refused.
+	Host    string `json:"host,omitzero"`
+	Session string `json:"session,omitzero"`
+	Rule    string `json:"rule,omitzero"`
+	TraceID string `json:"trace_id,omitzero"`
 	// Since and Until bound the time of submission.
 	Since time.Time `json:"since,omitzero"`
 	Until time.Time `json:"until,omitzero"`

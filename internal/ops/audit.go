@@ -1,0 +1,9 @@
+package ops
+
+import "github.com/sluice/sluice/internal/audit"
+
+// The verbs over the audit record.
+const (
+	Charts      Verb[audit.ChartQuery, audit.Charts] = "charts"
+	AuditStatus Verb[None, audit.Status]             = "audit-status"
+)
