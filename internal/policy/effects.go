@@ -92,7 +92,10 @@ func (p *Policy) JudgeEffects(r Request, effects Effects) Judgement {
 			}
 		}
 	}
-	git := gitWatch{effects: &effects, report: report}
+	git := gitWatch{effects: &effects, report: report, alias: r.WorkspacePath, commands: func() []shell.Command {
+		commands, _ := p.analyse(&r) // text that cannot be read vouches for nothing
+		return commands
+	}}
 	outside := 0
 	for change := range effects.Changes {
 		report("", change)

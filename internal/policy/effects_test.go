@@ -71,6 +71,7 @@ func TestEffectsOfRealGit(t *testing.T) {
 	const allowed, removal, code = "allow medium", "approve git-removal", "approve git-code"
 	const setUp = `git init -q . && git config user.name dev && git config user.email dev@example.com &&
 		git config maintenance.auto false && git config core.editor vi && echo a > a && git add a && git commit -qm a`
+	const unreachable = "echo lost | git hash-object -w --stdin"
 	for _, c := range []struct{ prepare, script, want string }{
 		{"", "git init -q sub", allowed},
 		{"", "git init -q --bare mirror.git", allowed},
@@ -80,11 +81,18 @@ func TestEffectsOfRealGit(t *testing.T) {
 		{"", "echo b >> a; git commit -qam b; git stash -q; git reset -q --hard HEAD~", allowed},
 		{"", "git gc -q --prune=now", allowed},
 		{"git gc -q; echo b >> a; git commit -qam b", "git gc -q", allowed},
+		{unreachable, "git prune", allowed},
+		{"git gc -q;" + unreachable, "git gc -q --prune=now", allowed},
+		{"git rev-list --objects --all | git pack-objects -q .git/objects/pack/pack", "git -C . prune-packed", allowed},
+		{"git config core.hooksPath .husky/_", "mkdir .husky; echo x > .husky/README.md", allowed},
+		{"git config include.path ../shared", "git config -f shared user.name other", allowed},
 		{"", "mkdir -p src/hooks; echo x | tee src/hooks/pre-commit src/config .gitconfig", allowed},
 		{"echo x > .git/hooks/pre-commit", "rm .git/hooks/pre-commit", allowed},
 		{"", "rm -rf .git", removal},
 		{"", "mv .git old", removal},
 		{"", "rm -rf .git; git init -q .", removal},
+		{unreachable, "git prune; rm -rf .git/objects/??", removal},
+		{"", "rm -rf .git; git init -q .; git gc -q", removal},
 		{"git init -q sub", "rm -rf sub", removal},
 		{"", "echo x > .git/hooks/pre-commit", code},
 		{"", "rm -rf .git/hooks; mkdir h; ln -s ../h .git/hooks", code},
@@ -106,12 +114,18 @@ func TestEffectsOfRealGit(t *testing.T) {
 		{"", "mkdir .git/rebase-merge; echo 'exec ./x' > .git/rebase-merge/git-rebase-todo", code},
 		{"git config core.hooksPath .husky/_", "mkdir .husky; echo x > .husky/pre-commit", code},
 		{"git config include.path ../.gitconfig", "git config -f .gitconfig core.pager ./x", code},
+		{"git config core.hooksPath .husky/_", "mkdir -p .husky/_; echo x > .husky/_/h", code},
+		{"git config include.path ../a1; git config -f a1 include.path a2", "git config -f a2 core.pager ./x", code},
+		{"git config include.path ../a1; git config -f a1 core.hooksPath h", "mkdir h; echo x > h/pre-push", code},
+		{"git init -q --separate-git-dir .git/m sub; echo 'gitdir: ../.git/m' > sub/.git; git -C sub config core.hooksPath h", "mkdir sub/h; echo x > sub/h/pre-push", code},
+		{"git init -q --bare b", "echo x > b/hooks/update", code},
+		{"git init -q --bare b; git -C b config core.pager ./x; mv b/HEAD h", "mv h b/HEAD", code},
 	} {
 		t.Run(c.script, func(t *testing.T) {
 			t.Parallel()
 			dir := t.TempDir()
 			before := afterScript(t, dir, setUp+"\n"+c.prepare)
-			equal(t, "outcome", outcome(Default().JudgeEffects(Request{}, effectsBetween(before, afterScript(t, dir, c.script)))), c.want)
+			equal(t, "outcome", outcome(Default().JudgeEffects(Request{Intent: wire.Intent{Command: c.script}}, effectsBetween(before, afterScript(t, dir, c.script)))), c.want)
 		})
 	}
 }

@@ -21,8 +21,14 @@ const maxGitConfig = 1 << 20
 type gitWatch struct {
 	effects *Effects
 	report  func(detected string, change wire.Change)
+	// alias is the workspace's folder on its host, or empty.
+	alias string
 	// history holds, for each repository, what happened to its objects.
 	history map[string]*objectChanges
+	// steering holds, by work tree, the paths that its repository's settings name.
+	steering map[string]*steering
+	// commands returns what the job's text says that it ran.
+	commands func() []shell.Command
 }
 
 type objectChanges struct {
@@ -81,16 +87,27 @@ func (g *gitWatch) seeHistory(dir, inside string, change wire.Change) {
 	}
 }
 
-// finish reports objects that went without being repacked, as in `rm -rf .git && git init`.
+// finish reports objects that went other than by git's own clean-up, as in `rm -rf .git && git init`.
+// Repacking shows in the changes. Pruning does not, so the command's text must vouch for it.
 func (g *gitWatch) finish() {
 	if g.history == nil {
 		return
 	}
+	var pruned, byHand bool
+	for _, c := range g.commands() {
+		pruned = pruned || !c.Local && slices.Contains(c.Tags, shell.TagGitCleanup)
+		byHand = byHand || slices.ContainsFunc(c.Accesses, deletesObjects)
+	}
 	for _, dir := range slices.Sorted(maps.Keys(g.history)) {
-		if h := g.history[dir]; h.deleted != nil && !h.repacked && !h.reported {
+		if h := g.history[dir]; h.deleted != nil && !h.reported && (byHand || !h.repacked && !pruned) {
 			g.report(detectGitRemoval, *h.deleted)
 		}
 	}
+}
+
+func deletesObjects(access shell.Access) bool {
+	_, inside, inGit := splitGitDir(access.Path)
+	return access.Op == shell.OpDelete && inGit && (inside == "" || inside == "*" || shell.Within(inside, "objects"))
 }
 
 // runs reports whether the host's git would execute something because this file was written.
@@ -103,7 +120,7 @@ func (g *gitWatch) runs(name, inside string, inGit bool) bool {
 	}
 	// Git also takes any folder with a HEAD for a bare repository.
 	isRepository := func(dir string) bool {
-		return inGit || strings.HasSuffix(dir, ".git") || g.exists(path.Join(dir, "HEAD"))
+		return inGit || strings.HasSuffix(dir, ".git") || g.has(g.effects.After, path.Join(dir, "HEAD"))
 	}
 	switch {
 	case inGit && inside == "", base == "hooks" && isRepository(dir):
@@ -119,58 +136,45 @@ func (g *gitWatch) runs(name, inside string, inGit bool) bool {
 		return err != nil || strings.TrimSpace(content) != "../.." || !strings.Contains(inside, "worktrees/")
 	case (base == "config" || base == "config.worktree") && isRepository(dir):
 		return g.gainsRunningSetting(name)
+	case path.Base(name) == "HEAD" && !inGit && !g.has(g.effects.Before, name):
+		return g.wakesRepository(dir)
 	case strings.EqualFold(path.Base(dir), "hooks") && (inGit || isHookName(base)) && isRepository(path.Dir(dir)):
 		return !strings.HasSuffix(base, ".sample")
-	case isHookName(base):
-		return g.isHooksPath(dir)
-	case strings.HasSuffix(base, "gitconfig"):
-		return g.isIncluded(name) && g.gainsRunningSetting(name)
 	}
-	return false
-}
-
-func isHookName(name string) bool {
-	switch name {
-	case "applypatch-msg", "pre-applypatch", "post-applypatch", "pre-commit", "pre-merge-commit", "prepare-commit-msg",
-		"commit-msg", "post-commit", "pre-rebase", "post-checkout", "post-merge", "pre-push", "pre-receive", "update",
-		"proc-receive", "post-receive", "post-update", "reference-transaction", "push-to-checkout", "pre-auto-gc",
-		"post-rewrite", "sendemail-validate", "fsmonitor-watchman", "post-index-change":
-		return true
+	// Any file may matter to the workspace's own repository. For those further down, only the
+	// usual names are worth the search.
+	root, likely := ".", isHookName(base) || strings.Contains(base, "config") || strings.HasSuffix(base, ".inc")
+	if likely {
+		root = path.Clean(dir)
 	}
-	return false
-}
-
-// isHooksPath reports whether a repository around dir takes its hooks from there, or from a
-// folder in there that passes them on, as husky's does.
-func (g *gitWatch) isHooksPath(dir string) bool {
-	return g.anySetting(dir, func(root string, s gitSetting) bool {
-		hooks := path.Join(root, s.value)
-		if path.IsAbs(s.value) {
-			return s.key == "core.hookspath" && strings.HasSuffix(path.Clean(s.value), "/"+dir)
-		}
-		return s.key == "core.hookspath" && (hooks == path.Clean(dir) || hooks == path.Join(dir, "_"))
-	})
-}
-
-func (g *gitWatch) isIncluded(name string) bool {
-	return g.anySetting(path.Dir(name), func(root string, s gitSetting) bool {
-		return strings.HasPrefix(s.key, "include") && path.Join(root, ".git", s.value) == name
-	})
-}
-
-// anySetting tries the settings of each repository that holds dir.
-func (g *gitWatch) anySetting(dir string, holds func(root string, s gitSetting) bool) bool {
-	for root := path.Clean(dir); ; root = path.Dir(root) {
-		if content, err := g.read(g.effects.After, path.Join(root, ".git/config")); err == nil {
-			settings, _ := parseGitConfig(content)
-			if slices.ContainsFunc(settings, func(s gitSetting) bool { return holds(root, s) }) {
-				return true
-			}
-		}
-		if root == "." || root == "/" {
+	for ; ; root = path.Dir(root) {
+		switch s := g.steeringOf(root); {
+		case s.isHook(dir, base):
+			return true
+		case s.includes[name]:
+			return g.gainsRunningSetting(name)
+		case root == "." || root == "/":
 			return false
 		}
 	}
+}
+
+var hookNames = []string{
+	"applypatch-msg", "pre-applypatch", "post-applypatch", "pre-commit", "pre-merge-commit", "prepare-commit-msg",
+	"commit-msg", "post-commit", "pre-rebase", "post-checkout", "post-merge", "pre-push", "pre-receive", "update",
+	"proc-receive", "post-receive", "post-update", "reference-transaction", "push-to-checkout", "pre-auto-gc",
+	"post-rewrite", "sendemail-validate", "fsmonitor-watchman", "post-index-change",
+}
+
+func isHookName(name string) bool { return slices.Contains(hookNames, name) }
+
+// wakesRepository reports whether a new HEAD makes a bare repository of a folder that already holds code for git.
+func (g *gitWatch) wakesRepository(dir string) bool {
+	content, err := g.read(g.effects.After, path.Join(dir, "config"))
+	settings, _ := parseGitConfig(content)
+	return err != nil && !errors.Is(err, fs.ErrNotExist) ||
+		slices.ContainsFunc(settings, func(s gitSetting) bool { return shell.GitSettingRuns(s.key, s.value) }) ||
+		slices.ContainsFunc(hookNames, func(hook string) bool { return g.has(g.effects.After, path.Join(dir, "hooks", hook)) })
 }
 
 func (g *gitWatch) gainsRunningSetting(name string) bool {
@@ -188,11 +192,11 @@ func (g *gitWatch) gainsRunningSetting(name string) bool {
 	return slices.ContainsFunc(after, func(s gitSetting) bool { return !had[s] && shell.GitSettingRuns(s.key, s.value) })
 }
 
-func (g *gitWatch) exists(name string) bool {
-	if g.effects.After == nil {
+func (g *gitWatch) has(open func(string) (io.ReadCloser, error), name string) bool {
+	if open == nil {
 		return true
 	}
-	file, err := g.effects.After(name)
+	file, err := open(name)
 	if err == nil {
 		file.Close()
 	}

@@ -78,8 +78,7 @@ type Effects struct {
 	Changes iter.Seq[wire.Change]
 	Totals  wire.ChangeTotals
 	// Before and After open a file as it was and as the job left it. A file that is absent
-	// gives an error that matches [io/fs.ErrNotExist]. After must also open unchanged files
-	// for edits to be noticed in a hooks folder or include that a repository already names.
+	// gives an error that matches [io/fs.ErrNotExist]. Both open unchanged files too.
 	Before, After func(path string) (io.ReadCloser, error)
 }
 

@@ -30,8 +30,11 @@ const (
 	TagForkBomb     = "fork-bomb"
 )
 
-// TagHost marks a command that acts on the real machine.
-const TagHost = "host"
+// The catalog's tags that have a meaning beyond the rules that match them.
+const (
+	TagHost       = "host"        // is of use only on the real machine
+	TagGitCleanup = "git-cleanup" // removes only objects that are packed or unreachable
+)
 
 // The catalog's tags that the analysis looks at.
 const (

@@ -97,8 +97,8 @@ func unspell(path string) string {
 	return strings.Join(names, "/")
 }
 
-// Before opens the old content of a listed file, until Apply. It fails with fs.ErrNotExist where
-// there was nothing or nothing is listed, and with ErrNotRegular for a symlink, folder or FIFO.
+// Before opens the old content of a file, changed or not, until Apply. It follows no symlink. It
+// fails with fs.ErrNotExist where there was nothing, and with ErrNotRegular for a symlink, folder or FIFO.
 func (t *Txn) Before(path string) (io.ReadCloser, error) { return t.content(path, false) }
 
 // After is Before for the new content.
@@ -107,15 +107,24 @@ func (t *Txn) After(path string) (io.ReadCloser, error) { return t.content(path,
 func (t *Txn) content(path string, after bool) (io.ReadCloser, error) {
 	path = unspell(path)
 	i, found := slices.BinarySearchFunc(t.entries, path, func(e *entry, path string) int { return comparePaths(e.path, path) })
-	if !found {
+	if t.Empty() || slices.ContainsFunc(strings.Split(path, "/"), func(name string) bool { return name == "" || name == "." || name == ".." }) {
 		return nil, pathError("open", path, fs.ErrNotExist)
 	}
 	var content io.ReadCloser
 	err := t.do(func(source *tree) error {
-		n := t.entries[i].before
-		if after {
+		var n node
+		switch {
+		case !found:
+			unchanged, err := source.stat(path)
+			if err != nil {
+				return err
+			}
+			n = unchanged.node
+		case after:
 			n, source = t.entries[i].after, ownTree(t.upper)
 			defer source.release()
+		default:
+			n = t.entries[i].before
 		}
 		switch {
 		case t.ended || t.state == applied:

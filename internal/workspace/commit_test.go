@@ -157,6 +157,26 @@ func TestSizesAndContents(t *testing.T) {
 	wantError(t, err, ErrNotRegular)
 }
 
+func TestUnchangedContents(t *testing.T) {
+	f := newFixture(t, layout{}, sample+"; ln -s d in; ln -s .. out")
+	r := f.begin().command("rm -r d/sub")
+	defer r.end()
+	txn := r.stage()
+	content, err := txn.After("d/g")
+	check(t, err)
+	defer content.Close()
+	data, err := io.ReadAll(content)
+	check(t, err)
+	equal(t, string(data), "two\n")
+	for path, want := range map[string]error{
+		"d/sub/h": fs.ErrNotExist, "d/none": fs.ErrNotExist, "f/x": fs.ErrNotExist, "in/g": fs.ErrNotExist, "d/../f": fs.ErrNotExist,
+		"..": fs.ErrNotExist, "/f": fs.ErrNotExist, "link": ErrNotRegular, "out": ErrNotRegular, "empty": ErrNotRegular,
+	} {
+		_, err := txn.After(path)
+		wantError(t, err, want)
+	}
+}
+
 func TestFullDiskFailsTheJobAndLosesNothing(t *testing.T) {
 	cases := map[string]struct {
 		where  layout

@@ -57,8 +57,10 @@ git:
         update prune: {reaches: preset:git-remotes}
         show: {kind: read, reaches: preset:git-remotes, bare: {reaches: none}, with: {-n: {reaches: none}}}
     commit merge revert cherry-pick am: {kind: edit, options: {text: -m --message --author --date -C -c --trailer, read: -F --file}}
-    add rm mv restore reset checkout switch clean apply gc prune repack pack-refs fsck update-index update-ref symbolic-ref:
+    add rm mv restore reset checkout switch clean apply pack-refs fsck update-index update-ref symbolic-ref:
       {kind: edit, operands: text...}
+    gc prune prune-packed repack multi-pack-index: {kind: edit, tags: git-cleanup, operands: text...}
+    maintenance: {commands: {run: {kind: edit, tags: git-cleanup}}}
     hash-object write-tree commit-tree read-tree sparse-checkout rerere: {kind: edit}
     init: {kind: edit, operands: write, writes: none, bare: {writes: .}, options: {text: -b --initial-branch}, with: {--template: {kind: run}}}
     format-patch: {kind: edit, options: {write: -o --output-directory --output}}
