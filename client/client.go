@@ -137,7 +137,7 @@ func (c *Client) submitChosen(ctx context.Context, job *Job, msg *nats.Msg) erro
 	if status.Status == wire.StatusInvalid {
 		job.refusal = &status
 	}
-	job.behind = true
+	job.newest = status.Seq // if the job is not new, these frames must be fetched
 	return err
 }
 

@@ -2,8 +2,8 @@ package client
 
 import (
 	"context"
-	"errors"
 	"iter"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -25,7 +25,9 @@ const (
 type Job struct {
 	client *Client
 	id     string
-	live   *nats.Subscription
+	live   chan []byte
+	// unsubscribe is nil for an intent that was never sent.
+	unsubscribe func()
 	// refusal answers an intent that never became a job.
 	refusal *wire.Result
 	// next is the seq of the frame to deliver next; newest is the highest seen live.
@@ -35,11 +37,21 @@ type Job struct {
 }
 
 func (c *Client) subscribe(id string, seq uint64) (*Job, error) {
-	live, err := c.conn.SubscribeSync(wire.ReplySubject(c.agent, id))
+	// SubscribeSync would allocate half a megabyte for each job.
+	live, closed := make(chan []byte, 8), make(chan struct{})
+	subscription, err := c.conn.Subscribe(wire.ReplySubject(c.agent, id), func(msg *nats.Msg) {
+		select {
+		case live <- msg.Data:
+		case <-closed:
+		}
+	})
 	if err != nil {
 		return nil, err
 	}
-	return &Job{client: c, id: id, live: live, next: seq}, nil
+	return &Job{client: c, id: id, live: live, next: seq, unsubscribe: sync.OnceFunc(func() {
+		close(closed)
+		_ = subscription.Unsubscribe() // fails only if the connection is gone
+	})}, nil
 }
 
 // ID returns the job's id.
@@ -47,8 +59,8 @@ func (j *Job) ID() string { return j.id }
 
 // Close stops following the job, which goes on. Frames and Wait close it themselves.
 func (j *Job) Close() {
-	if j.live != nil {
-		_ = j.live.Unsubscribe() // fails only when already closed
+	if j.unsubscribe != nil {
+		j.unsubscribe()
 	}
 }
 
@@ -100,24 +112,23 @@ func (j *Job) receive(ctx context.Context) ([]wire.Frame, error) {
 	if j.behind {
 		return j.replay(ctx)
 	}
-	wait, missing := quietInterval, j.newest >= j.next
-	if missing {
+	wait := quietInterval
+	if j.newest >= j.next {
 		wait = behindInterval
 	}
-	waiting, cancel := context.WithTimeout(ctx, wait)
-	defer cancel()
-	msg, err := j.live.NextMsgWithContext(waiting)
-	if ctx.Err() != nil {
+	var data []byte
+	select {
+	case <-ctx.Done():
 		return nil, context.Cause(ctx)
-	}
-	if errors.Is(err, context.DeadlineExceeded) || errors.Is(err, nats.ErrSlowConsumer) {
+	case <-time.After(wait):
+		if j.client.conn.IsClosed() {
+			return nil, nats.ErrConnectionClosed
+		}
 		j.behind = true
 		return nil, nil
+	case data = <-j.live:
 	}
-	if err != nil {
-		return nil, err
-	}
-	frame, err := wire.DecodeFrame(msg.Data)
+	frame, err := wire.DecodeFrame(data)
 	if err != nil {
 		return nil, nil // not a frame; a real one that was damaged is replayed
 	}

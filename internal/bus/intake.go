@@ -42,9 +42,10 @@ func (b *Bus) OpenIntake(ctx context.Context, agent string, backlog int) (jetstr
 			return nil, err
 		}
 	}
+	// The consumer's state is not worth an fsync: a new one delivers all that is left, which is a review.
 	return stream.CreateOrUpdateConsumer(ctx, jetstream.ConsumerConfig{
 		Durable: "dispatchers", AckPolicy: jetstream.AckExplicitPolicy,
-		AckWait: ReviewInterval, MaxAckPending: MaxOpenJobs,
+		AckWait: ReviewInterval, MaxAckPending: MaxOpenJobs, MemoryStorage: true,
 	})
 }
 

@@ -126,7 +126,7 @@ func (d *Dispatcher) review(ctx context.Context, event *ledger.Event, s *submiss
 
 // rescue retries a job whose worker is gone if nobody can tell that it ran, and otherwise ends it.
 func (d *Dispatcher) rescue(ctx context.Context, event *ledger.Event, s *submission) error {
-	unseen := event.Kind == ledger.Started && len(event.Needs) == 0 && len(event.Hosts) == 0
+	unseen := event.Kind == ledger.Started && event.Sealed()
 	onlyCommitLeft := event.Outcome != nil
 	if event.Attempt >= maxAttempts || !unseen && !onlyCommitLeft {
 		return d.end(ctx, event, wire.StatusInterrupted, fmt.Sprintf(

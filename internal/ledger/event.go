@@ -95,6 +95,10 @@ type Job struct {
 	Frame uint64 `json:"frame"`
 }
 
+// Sealed reports whether the job has no way out of its sandbox, so that a run whose output and
+// changes are dropped is as good as none.
+func (j *Job) Sealed() bool { return len(j.Needs) == 0 && len(j.Hosts) == 0 && j.Tier != wire.TierHost }
+
 // Event is one step of a job. A job's last event is its state.
 type Event struct {
 	Version int       `json:"v"`

@@ -26,6 +26,11 @@ const (
 	seatRetry = 100 * time.Millisecond
 	// seatGrace is how long a seat is kept for a job that has yet to be claimed.
 	seatGrace = 5 * time.Second
+	// freshFor is far below the review interval, so an offer this young is a job's first.
+	freshFor = 100 * time.Millisecond
+	// ackDelay keeps an agent's stream from running empty between jobs in quick succession, since
+	// JetStream then replaces its file, with two fsyncs that the next intent would wait for.
+	ackDelay = 100 * time.Millisecond
 )
 
 // job is a claimed ticket.
@@ -78,17 +83,19 @@ func (w *Worker) serve(t *ticket) {
 		return
 	}
 	j := &job{ticket: t, worker: w, report: &report{worker: w, event: t.Event, onLost: func() { t.cancel(ledger.ErrLost) }}}
-	err := j.report.enter(ledger.Started, wire.StatusRunning, "", func(e *ledger.Event) {
-		e.Worker, e.Instance = w.name, w.instance
-		e.Attempt++
-	})
-	if err == nil {
+	if claimed := j.report.claim(); t.mayRunAhead() || <-claimed == nil {
 		j.work()
 	}
 	w.queue.leave(t)
 	for _, cleanUp := range j.afterwards {
 		cleanUp()
 	}
+}
+
+// mayRunAhead reports whether the command may start while its claim is still being written. Its
+// decision has only just been stored, and nothing can leave its sandbox until the claim is won.
+func (t *ticket) mayRunAhead() bool {
+	return t.Event.Step == 1 && t.Event.Sealed() && t.Intent.Action == wire.ActionExecute && time.Since(t.Event.Time).Abs() < freshFor
 }
 
 func (j *job) work() {
@@ -250,8 +257,14 @@ func (j *job) finish() bool {
 }
 
 // answerReceipt drops the raw intent or, if a dispatcher has more to do, sends it back for review.
+// If the answer is lost, the next review does the same.
 func (j *job) answerReceipt(done bool) {
-	if answer := map[bool]string{true: "+ACK", false: "-NAK"}[done]; j.Receipt != "" {
-		_ = j.worker.Conn.Publish(j.Receipt, []byte(answer)) // the next review does the same
+	conn, receipt := j.worker.Conn, j.Receipt
+	switch {
+	case receipt == "":
+	case done:
+		time.AfterFunc(ackDelay, func() { _ = conn.Publish(receipt, []byte("+ACK")) })
+	default:
+		_ = conn.Publish(receipt, []byte("-NAK"))
 	}
 }

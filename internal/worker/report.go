@@ -118,6 +118,27 @@ func (r *report) commit(outcome *ledger.Outcome) error {
 func (r *report) enter(kind ledger.Kind, status wire.Status, message string, edit func(*ledger.Event)) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	return r.enterLocked(kind, status, message, edit)
+}
+
+// claim starts to take the job for this worker. Every later call waits for the outcome.
+func (r *report) claim() <-chan error {
+	claimed := make(chan error, 1)
+	r.mu.Lock()
+	go func() {
+		defer r.mu.Unlock()
+		err := r.enterLocked(ledger.Started, wire.StatusRunning, "", func(e *ledger.Event) {
+			e.Worker, e.Instance = r.worker.name, r.worker.instance
+			e.Attempt++
+		})
+		if claimed <- err; err != nil {
+			r.onLost()
+		}
+	}()
+	return claimed
+}
+
+func (r *report) enterLocked(kind ledger.Kind, status wire.Status, message string, edit func(*ledger.Event)) error {
 	if r.timer != nil {
 		r.timer.Stop()
 	}
