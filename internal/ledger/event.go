@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/sluice/sluice/internal/sandbox/host"
 	"github.com/sluice/sluice/wire"
 )
 
@@ -20,7 +21,7 @@ const (
 	Held       Kind = "held"       // waits for an operator
 	Announced  Kind = "announced"  // the webhook has been told of the wait
 	Started    Kind = "started"    // a worker has claimed it
-	Streaming  Kind = "streaming"  // output is about to leave, so it cannot be retried
+	Streaming  Kind = "streaming"  // something is about to leave the sandbox, so it cannot be retried; may repeat
 	Committing Kind = "committing" // from here on it is only rolled forward
 	Ended      Kind = "ended"
 )
@@ -32,7 +33,7 @@ func (k Kind) follows(previous Kind) bool {
 		Held:       {"", Started, Streaming},
 		Announced:  {Held},
 		Started:    {Queued},
-		Streaming:  {Started},
+		Streaming:  {Started, Streaming},
 		Committing: {Started, Streaming},
 		Ended:      {"", Queued, Held, Announced, Started, Streaming, Committing},
 	}
@@ -63,6 +64,12 @@ type Job struct {
 	// Timeout is in seconds.
 	Timeout float64  `json:"timeout,omitzero"`
 	Hosts   []string `json:"hosts,omitempty"`
+	// Addresses lists the private addresses and ranges that Hosts may lead to.
+	Addresses []string `json:"addresses,omitempty"`
+	// HostGrants has an entry for each pipeline of a job in the host tier.
+	HostGrants []host.Grant `json:"host_grants,omitempty"`
+	// Notice is what policy wants the result's message to say.
+	Notice string `json:"notice,omitzero"`
 	// Needs lists what the job requires beyond a closed sandbox.
 	Needs []string `json:"needs,omitempty"`
 	// Grants are the remembered approvals that spared it a question.
@@ -83,6 +90,11 @@ type Job struct {
 	// Instance tells one run of the worker's process from the next.
 	Instance string `json:"instance,omitzero"`
 	Attempt  int    `json:"attempt,omitzero"`
+
+	// Dialled (as host:port) and Binaries grow before each new host is dialled or program is started
+	// on the host, so that they are on record even if the worker dies.
+	Dialled  []string      `json:"dialled,omitempty"`
+	Binaries []host.Binary `json:"binaries,omitempty"`
 
 	// Committed is set from the committing step on.
 	Committed bool `json:"committed,omitzero"`
@@ -109,6 +121,8 @@ type Event struct {
 	Job
 	// Intent is the text that the agent sent, redacted. Only the first event has it.
 	Intent string `json:"intent,omitzero"`
+	// HostOutput is the next part of the redacted output of the job's programs on the host.
+	HostOutput []wire.Frame `json:"host_output,omitempty"`
 	// Outcome is what the command did, once it has run.
 	Outcome *Outcome `json:"outcome,omitzero"`
 	// Nonce lets a writer whose ack was lost recognise its own event.
@@ -136,6 +150,8 @@ type Outcome struct {
 	Totals     wire.ChangeTotals `json:"change_totals,omitzero"`
 	Applied    bool              `json:"applied,omitzero"`
 	DurationMS int64             `json:"duration_ms"`
+	// Connections lists what the proxy allowed and refused.
+	Connections []Connection `json:"connections,omitempty"`
 }
 
 // Changed reports whether the command changed more than modification times.
@@ -148,6 +164,7 @@ func (e Event) Next(kind Kind) Event {
 		e.Intent = ""
 	}
 	e.previous, e.Kind, e.Time = e.Kind, kind, time.Now().UTC()
+	e.HostOutput = nil
 	e.Step++
 	return e
 }
