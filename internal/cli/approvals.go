@@ -2,7 +2,6 @@ package cli
 
 import (
 	"bufio"
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -15,11 +14,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sluice/sluice/internal/intent"
+	"github.com/sluice/sluice/internal/approval"
 	"github.com/sluice/sluice/internal/ops"
 	"github.com/sluice/sluice/internal/registry"
 	"github.com/sluice/sluice/internal/rpc"
-	"github.com/sluice/sluice/internal/textsafe"
 	"github.com/sluice/sluice/internal/yamlfile"
 	"github.com/sluice/sluice/wire"
 )
@@ -27,18 +25,8 @@ import (
 // listedDiffBytes is how much of a patch the list of all waiting jobs shows.
 const listedDiffBytes = 8 << 10
 
-// request is everything that an approver should see.
-type request struct {
-	ops.Approval
-	Status     wire.Status       `json:"status"`
-	WorkingDir string            `json:"working_dir,omitzero"`
-	Env        map[string]string `json:"env,omitempty"`
-	Stdin      string            `json:"stdin,omitzero"`
-	Diff       string            `json:"diff,omitzero"`
-}
-
 // requests returns the waiting jobs, or the agent's one job if id is given.
-func (g *globals) requests(ctx context.Context, id string) ([]request, error) {
+func (g *globals) requests(ctx context.Context, id string) ([]approval.Request, error) {
 	var only ops.Name
 	if g.agentGiven || id != "" {
 		only.Name = g.agent
@@ -50,40 +38,24 @@ func (g *globals) requests(ctx context.Context, id string) ([]request, error) {
 	if id != "" {
 		waiting = slices.DeleteFunc(waiting, func(a ops.Approval) bool { return a.ID != id })
 	}
-	requests := make([]request, len(waiting))
-	for i, approval := range waiting {
-		if requests[i], err = g.detail(ctx, approval); err != nil {
+	api, err := g.operatorClient(ctx)
+	if err != nil {
+		return nil, err
+	}
+	patchBytes := listedDiffBytes
+	if id != "" {
+		patchBytes = 0
+	}
+	requests := make([]approval.Request, len(waiting))
+	for i, listed := range waiting {
+		if requests[i], err = approval.Load(ctx, api, listed, patchBytes); err != nil {
 			return nil, err
-		}
-		if id == "" {
-			requests[i].Diff = textsafe.Shorten(requests[i].Diff, listedDiffBytes)
 		}
 	}
 	return requests, nil
 }
 
-func (g *globals) detail(ctx context.Context, approval ops.Approval) (request, error) {
-	r := request{Approval: approval, Status: wire.StatusAwaitingApproval}
-	history, err := g.call(ctx, ops.History, approval.Job)
-	if err != nil {
-		return r, err
-	}
-	if in, err := intent.Parse([]byte(history[0].Intent)); err == nil {
-		r.Command, r.WorkingDir, r.Env, r.Stdin = intent.Describe(in), in.WorkingDir, in.Env, in.Stdin+string(in.StdinBase64)
-	} else { // redaction has broken its syntax
-		r.Command = history[0].Intent
-	}
-	if approval.Changes != nil {
-		var patch bytes.Buffer
-		if err := g.copyDiff(ctx, &patch, approval.Job, false); err != nil {
-			fmt.Fprintf(&patch, "the patch cannot be shown: %v", err)
-		}
-		r.Diff = patch.String()
-	}
-	return r, nil
-}
-
-func (r request) print(w io.Writer) {
+func printRequest(w io.Writer, r approval.Request) {
 	var env []string
 	for _, name := range slices.Sorted(maps.Keys(r.Env)) {
 		env = append(env, name+"="+r.Env[name])
@@ -92,8 +64,11 @@ func (r request) print(w io.Writer) {
 		"rules", r.Rules, "why", r.Message, "hosts", r.Hosts, "kind", r.Scopes, "expires", r.Expires)
 	printBlock(w, "command", r.Command)
 	printBlock(w, "stdin", r.Stdin)
+	if r.Redacted {
+		fields(w, "warning", approval.RedactedWarning)
+	}
 	if c := r.Changes; c != nil {
-		printBlock(w, fmt.Sprintf("changes (%d added, %d modified, %d deleted)", c.Added, c.Modified, c.Deleted), r.Diff)
+		printBlock(w, fmt.Sprintf("changes (%d added, %d modified, %d deleted)", c.Added, c.Modified, c.Deleted), r.Diff+r.Failure)
 	}
 }
 
@@ -116,7 +91,7 @@ func newApprovalsCommand(g *globals) *cobra.Command {
 				return g.report(cmd, nil, "no job awaits approval")
 			}
 			for _, r := range requests {
-				r.print(cmd.OutOrStdout())
+				printRequest(cmd.OutOrStdout(), r)
 				job := r.ID + agentFlag(r.Agent)
 				if r.Changes != nil {
 					job += fmt.Sprintf(" --request %d", r.Request)
@@ -192,7 +167,7 @@ func (g *globals) askOperator(cmd *cobra.Command, id string) error {
 		defer terminal.Close()
 		answers = terminal
 	}
-	requests[0].print(cmd.ErrOrStderr())
+	printRequest(cmd.ErrOrStderr(), requests[0])
 	fmt.Fprint(cmd.ErrOrStderr(), "approve? [y/N] ")
 	answer, _ := bufio.NewReader(answers).ReadString('\n')
 	verb := ops.Reject

@@ -89,7 +89,7 @@ func newRootCommand(g *globals) *cobra.Command {
 	group("Jobs", newRunCommand(g), newSubmitCommand(g), newShowCommand(g), newLogCommand(g),
 		newDiffCommand(g), newUndoCommand(g), newCancelCommand(g))
 	group("Operating", newApprovalsCommand(g), newApproveCommand(g), newRejectCommand(g), newGrantCommand(g),
-		newPauseCommand(g), newResumeCommand(g), newStatusCommand(g), policy)
+		newPauseCommand(g), newResumeCommand(g), newStatusCommand(g), newConsoleCommand(g), policy)
 	group("Setting up", append(hostCommands(g), newAgentCommand(g), newOperatorCommand(g),
 		newWorkspaceCommand(g), newNATSConfigCommand(g))...)
 	return root

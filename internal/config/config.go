@@ -24,6 +24,8 @@ type Config struct {
 	NATS       NATS
 	Policy     string
 	Log        Log
+	HTTP       HTTP
+	Tracing    Tracing
 	Dispatcher Dispatcher
 	Worker     Worker
 	Output     Output
@@ -108,6 +110,7 @@ func defaults() *Config {
 		Listen: "127.0.0.1:0",
 		NATS:   NATS{Replicas: 1, Sync: true},
 		Log:    Log{Level: slog.LevelInfo, Format: "json"},
+		HTTP:   defaultHTTP(),
 		Dispatcher: Dispatcher{
 			QueueTimeout:    yamlfile.Duration(time.Hour),
 			ApprovalTimeout: yamlfile.Duration(time.Hour),

@@ -27,6 +27,8 @@ func (l *loader) validate() {
 	}
 	choose(l, "log.format", &c.Log.Format, "json", "text")
 	l.validateNATS(c.NATS)
+	l.validateHTTP(&c.HTTP)
+	l.validateTracing(&c.Tracing)
 	l.validateDispatcher(c.Dispatcher)
 	l.validateWorker(c.Worker)
 	atLeast(l, "output.live_limit", c.Output.LiveLimit, yamlfile.KiB)

@@ -19,6 +19,7 @@ import (
 	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/policy"
 	"github.com/sluice/sluice/internal/textsafe"
+	"github.com/sluice/sluice/internal/tracing"
 	"github.com/sluice/sluice/wire"
 )
 
@@ -73,6 +74,7 @@ func (d *Dispatcher) newJob(s *submission) ledger.Event {
 		Agent: s.agent, ID: s.id, TraceID: traceID(s.header.Get(wire.HeaderTraceParent)),
 		Submitted: s.time.UTC(), Digest: s.digest(), Intake: s.sequence, Sensitive: secrets > 0,
 	}
+	job.ParentSpan = tracing.Parent(s.header.Get(wire.HeaderTraceParent), job.TraceID)
 	summary := text
 	if s.invalid == nil {
 		summary, secrets = d.redactor.String(intent.Describe(s.intent))

@@ -21,9 +21,11 @@ import (
 	"github.com/sluice/sluice/internal/frames"
 	"github.com/sluice/sluice/internal/keyring"
 	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/metrics"
 	"github.com/sluice/sluice/internal/output"
 	"github.com/sluice/sluice/internal/policy"
 	"github.com/sluice/sluice/internal/registry"
+	"github.com/sluice/sluice/internal/tracing"
 	"github.com/sluice/sluice/internal/webhook"
 )
 
@@ -41,6 +43,11 @@ type Options struct {
 	Log    *slog.Logger
 	// Secrets are values to redact, beside the usual formats.
 	Secrets []string
+	// Metrics and Tracer may be nil.
+	Metrics *metrics.Set
+	Tracer  *tracing.Exporter
+	// ConsoleURL is empty if no console is served.
+	ConsoleURL string
 	// Reconfigured, if set, is called after an operator has changed the users or the policy.
 	Reconfigured func(*registry.Registry) error
 }
@@ -60,6 +67,7 @@ type Dispatcher struct {
 	tasks    sync.WaitGroup
 	requests requestGate
 	silence  silenceWatch
+	census   census
 	// announcing holds the jobs whose webhook call is under way.
 	announcing sync.Map
 
@@ -184,6 +192,7 @@ func (d *Dispatcher) record(ctx context.Context, event *ledger.Event) error {
 	if event.Entered() {
 		d.frames.Tell(*event)
 	}
+	d.observe(event)
 	level := slog.LevelDebug
 	if event.Kind != ledger.Queued {
 		level = slog.LevelInfo

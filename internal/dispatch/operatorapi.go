@@ -38,6 +38,7 @@ func listing[Row any](table *registry.Table[Row]) func(context.Context, string, 
 
 func (d *Dispatcher) operatorVerbs() verbTable {
 	t := verbTable{}
+	d.addConsoleVerbs(t)
 	t.on(ops.Log, func(ctx context.Context, _ string, q ledger.Query) (ledger.Page, error) {
 		if err := checkOptional("agent name", q.Agent); err != nil {
 			return ledger.Page{}, err
@@ -81,7 +82,7 @@ func (d *Dispatcher) operatorVerbs() verbTable {
 	t.on(ops.RevokeAgent, d.revokeAgent)
 	t.on(ops.Agents, listing(d.registry.Agents))
 	t.on(ops.UsersChanged, func(ctx context.Context, operator string, op ledger.Operation) (ops.None, error) {
-		return ops.None{}, errors.Join(d.audit(ctx, operator, op.Action, op.Subject, ""), d.reconfigured())
+		return ops.None{}, errors.Join(d.audit(ctx, operator, op.Action, op.Subject, ""), d.reconfigured(), d.logOutRevoked(ctx, op))
 	})
 	t.on(ops.Workers, func(context.Context, string, ops.None) ([]registry.Worker, error) { return d.workers(""), nil })
 	t.on(ops.AddWorkspace, func(ctx context.Context, operator string, order workorder.AddWorkspace) (registry.Workspace, error) {

@@ -46,6 +46,8 @@ type Job struct {
 	ID        string    `json:"id"`
 	TraceID   string    `json:"trace_id"`
 	Submitted time.Time `json:"submitted"`
+	// ParentSpan is the span of the agent's that the job belongs to, if it named one.
+	ParentSpan string `json:"parent_span,omitzero"`
 	// Digest tells a repeat of the intent from another one under the same id.
 	Digest string `json:"digest"`
 	// Intake is the raw intent's sequence in the agent's stream.
@@ -129,8 +131,10 @@ type Event struct {
 	Nonce string `json:"nonce"`
 
 	// Revision is the event's sequence in the stream; for an unwritten event, that of the one before.
-	Revision uint64 `json:"-"`
-	previous Kind
+	Revision  uint64 `json:"-"`
+	previous  Kind
+	left      wire.Status
+	leftSince time.Time
 }
 
 // Outcome is the part of a result that comes from running the command.
@@ -152,6 +156,8 @@ type Outcome struct {
 	DurationMS int64             `json:"duration_ms"`
 	// Connections lists what the proxy allowed and refused.
 	Connections []Connection `json:"connections,omitempty"`
+	// Limit names the limit that the job ran into.
+	Limit string `json:"limit,omitzero"`
 }
 
 // Changed reports whether the command changed more than modification times.
@@ -172,9 +178,19 @@ func (e Event) Next(kind Kind) Event {
 // Enter is [Event.Next] with a new status, which takes the next frame number.
 func (e Event) Enter(kind Kind, status wire.Status, message string) Event {
 	e = e.Next(kind)
+	e.left, e.leftSince = e.Status, e.Since
 	e.Status, e.Message, e.Since = status, message, e.Time
 	e.Frame++
 	return e
+}
+
+// Left returns, for an event from [Event.Enter], the status before it and when that began.
+// A new job leaves the empty status, which began at its submission.
+func (e Event) Left() (wire.Status, time.Time) {
+	if e.Step == 1 {
+		return "", e.Submitted
+	}
+	return e.left, e.leftSince
 }
 
 // Entered reports whether the event changed the status.

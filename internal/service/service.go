@@ -57,6 +57,8 @@ type Env struct {
 	Log    *slog.Logger
 	// NATS adds to the options of the service's connection.
 	NATS []nats.Option
+	// Monitor comes from [Env.StartMonitor].
+	Monitor *Monitor
 }
 
 // connect returns the service's connection, and the values that it must redact.
@@ -100,11 +102,13 @@ func (e Env) StartDispatcher(ctx context.Context, reconfigured func(*registry.Re
 	}
 	d, err := dispatch.Start(ctx, dispatch.Options{
 		Config: e.Config, Conn: conn, Log: e.Log.With("component", "dispatcher"), Secrets: secrets, Reconfigured: reconfigured,
+		Metrics: e.Monitor.metrics, Tracer: e.Monitor.tracer, ConsoleURL: e.Monitor.consoleURL,
 	})
 	if err != nil {
 		conn.Close()
 		return nil, err
 	}
+	e.Monitor.addDispatcher(d)
 	return func() {
 		d.Close()
 		hangUp(conn)

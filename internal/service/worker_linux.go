@@ -19,9 +19,9 @@ func (e Env) StartWorker(ctx context.Context, dir string) (w *worker.Worker, sto
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, nil, err
 	}
-	hidden := resolved(c.State, c.NATS.Context, c.NATS.Credentials, c.NATS.Key, c.Dispatcher.Webhook.SecretFile)
+	hidden := resolved(c.State, c.NATS.Context, c.NATS.Credentials, c.NATS.Key, c.Dispatcher.Webhook.SecretFile, c.Tracing.HeadersFile)
 	// A tracked config file that looked empty would be committed so. Only one with a secret in it is hidden.
-	if strings.Contains(c.NATS.URL, "@") || c.Dispatcher.Webhook.URL != "" {
+	if strings.Contains(c.NATS.URL, "@") || strings.Contains(c.Tracing.Endpoint, "@") || c.Dispatcher.Webhook.URL != "" {
 		hidden = append(hidden, resolved(c.Path)...)
 	}
 	backend, err := native.New(native.Options{Hidden: hidden, Environ: os.Environ(), Log: log})
@@ -33,6 +33,7 @@ func (e Env) StartWorker(ctx context.Context, dir string) (w *worker.Worker, sto
 		w, err = worker.Start(ctx, worker.Options{
 			Config: c, Conn: conn, Log: log, Dir: resolved(dir)[0], Backend: backend, Secrets: secrets,
 			Private: append(resolved(c.Path, c.Policy, c.NATS.CA, c.NATS.Cert), hidden...),
+			Metrics: e.Monitor.metrics, Tracer: e.Monitor.tracer,
 		})
 	}
 	if err != nil {
@@ -40,6 +41,8 @@ func (e Env) StartWorker(ctx context.Context, dir string) (w *worker.Worker, sto
 		backend.Close()
 		return nil, nil, err
 	}
+	e.Monitor.metrics.WatchWorker(w.Load)
+	e.Monitor.Ready.Set(keyring.Worker, w.Ready)
 	return w, func(ctx context.Context) {
 		ctx, cancel := context.WithTimeout(ctx, time.Duration(c.Worker.DrainTimeout))
 		defer cancel()

@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
-	"net/http"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -39,7 +37,7 @@ type Options struct {
 	Workspace string
 	Optional  bool
 	OnDemand  bool
-	// HTTP, if set, is an address to serve HTTP on.
+	// HTTP overrides the address to serve HTTP on.
 	HTTP string
 	// Ready is called once the stack serves.
 	Ready func(Info, registry.Workspace) error
@@ -59,7 +57,8 @@ func Up(o Options) error {
 		return err
 	}
 	info := Info{Config: c.Path, OnDemand: o.OnDemand, Settings: settingsDigest(c), Surroundings: surroundingsDigest()}
-	if last, err := lock.info(); err == nil && o.OnDemand && last.Config == c.Path {
+	last, err := lock.info()
+	if err == nil && o.OnDemand && last.Config == c.Path {
 		o.Name = last.Name
 	}
 	info.Name, c.Worker.Name = o.Name, cmp.Or(o.Name, c.Worker.Name)
@@ -71,6 +70,17 @@ func Up(o Options) error {
 	defer server.Close()
 	info.URL, info.Worker = server.URL(), c.Worker.Name
 	env := service.Env{Config: c, Log: log, NATS: []nats.Option{nats.InProcessServer(server)}}
+	if env.Monitor, err = env.StartMonitor("sluice", cmp.Or(o.HTTP, c.HTTP.Listen), last.HTTP, keyring.Dispatcher, keyring.Worker); err != nil {
+		return err
+	}
+	defer env.Monitor.Close()
+	info.HTTP = env.Monitor.URL
+	env.Monitor.Alive.Set("nats", func(context.Context) error {
+		if !server.Running() {
+			return errors.New("the embedded server has stopped")
+		}
+		return nil
+	})
 	// The worker comes first, so that no waiting intent finds an empty fleet.
 	w, stopWorker, err := env.StartWorker(ctx, filepath.Join(c.State, "worker"))
 	if err != nil {
@@ -87,22 +97,6 @@ func Up(o Options) error {
 	defer lock.try(readyByte, unix.F_UNLCK)
 	defer stopWorker(hurry)
 
-	if o.HTTP != "" {
-		listener, err := net.Listen("tcp", o.HTTP)
-		if err != nil {
-			return err
-		}
-		routes := http.NewServeMux()
-		routes.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) {
-			if !server.Running() {
-				w.WriteHeader(http.StatusServiceUnavailable)
-			}
-		})
-		web := &http.Server{Handler: routes, ReadHeaderTimeout: 10 * time.Second}
-		go web.Serve(listener) //nolint:errcheck // it ends with Close
-		defer web.Close()
-		info.HTTP = "http://" + listener.Addr().String()
-	}
 	var home registry.Workspace
 	if o.Workspace != "" {
 		if home, err = adopt(ctx, env, o); err != nil {

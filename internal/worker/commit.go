@@ -248,6 +248,7 @@ func (w *Worker) rollForward(ctx context.Context, txn *workspace.Txn, event ledg
 		return err
 	}
 	w.frames.Tell(event)
+	w.observe(&event)
 	event.Log(w.Log, slog.LevelInfo, "finished a commit that a crash cut short")
 	txn.Finish()
 	return nil

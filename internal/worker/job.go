@@ -15,6 +15,7 @@ import (
 
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/metrics"
 	"github.com/sluice/sluice/internal/output"
 	"github.com/sluice/sluice/internal/sandbox"
 	"github.com/sluice/sluice/internal/workspace"
@@ -175,6 +176,7 @@ func (j *job) run(box *box, profile config.Profile) error {
 	command.Env["SLUICE_AGENT"], command.Env["SLUICE_JOB"] = j.Event.Agent, j.Event.ID
 	began := time.Now()
 	exit, err := box.Run(j.ctx, command)
+	w.countFailure(j.ctx, metrics.Run, err)
 	summary := capture.Close()
 	j.outcome = ledger.Outcome{
 		Status: wire.StatusCompleted, Backend: w.Backend.Name(), DurationMS: time.Since(began).Milliseconds(),
@@ -195,7 +197,7 @@ func (j *job) explain(exit sandbox.Exit, profile config.Profile, timeout time.Du
 		j.outcome.Status = wire.StatusTimedOut
 		j.say(`the command was ended after %s; set "timeout" (up to %d seconds) if it needs longer`, timeout, wire.MaxTimeout)
 	case exit.Exceeded != "":
-		j.outcome.Status = wire.StatusLimitExceeded
+		j.outcome.Status, j.outcome.Limit = wire.StatusLimitExceeded, string(exit.Exceeded)
 		j.say("%s", exceeded(exit.Exceeded, profile))
 	}
 	if exit.LeftBehind {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/metrics"
 	"github.com/sluice/sluice/internal/sandbox"
 	"github.com/sluice/sluice/internal/workspace"
 )
@@ -68,6 +69,7 @@ func (p *pool) build(ctx context.Context, key poolKey) (_ *box, err error) {
 		return nil, errors.New("the workspace has been closed")
 	}
 	defer key.folder.release()
+	defer func() { p.worker.countFailure(ctx, metrics.Build, err) }()
 	profile, _ := p.worker.Config.Profile(key.profile)
 	spec := sandbox.Spec{Profile: profile.Sandbox(), Workspace: key.folder.Dir()}
 	b := &box{}

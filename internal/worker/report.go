@@ -98,6 +98,7 @@ func (r *report) appendLocked(next ledger.Event) error {
 	if r.err == nil {
 		if r.err = r.worker.ledger.Append(r.worker.ctx, &next); r.err == nil {
 			r.event = next
+			r.worker.observe(&next)
 		} else if next.Kind != ledger.Started || !errors.Is(r.err, ledger.ErrLost) {
 			next.Log(r.worker.Log, slog.LevelWarn, "gave up a job", "step", next.Kind, "error", r.err)
 		}

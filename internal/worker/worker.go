@@ -24,11 +24,13 @@ import (
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/frames"
 	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/metrics"
 	"github.com/sluice/sluice/internal/output"
 	"github.com/sluice/sluice/internal/registry"
 	"github.com/sluice/sluice/internal/rpc"
 	"github.com/sluice/sluice/internal/sandbox"
 	"github.com/sluice/sluice/internal/statefile"
+	"github.com/sluice/sluice/internal/tracing"
 	"github.com/sluice/sluice/internal/workorder"
 	"github.com/sluice/sluice/wire"
 )
@@ -53,6 +55,9 @@ type Options struct {
 	Secrets []string
 	// Private lists Sluice's own files and folders, which no commit may touch.
 	Private []string
+	// Metrics and Tracer may be nil.
+	Metrics *metrics.Set
+	Tracer  *tracing.Exporter
 }
 
 // Worker is a running worker.
