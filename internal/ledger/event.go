@@ -154,6 +154,9 @@ type Outcome struct {
 	Totals     wire.ChangeTotals `json:"change_totals,omitzero"`
 	Applied    bool              `json:"applied,omitzero"`
 	DurationMS int64             `json:"duration_ms"`
+	// CPUMS and PeakMemory (in bytes) are the resources used, as far as the backend can tell.
+	CPUMS      int64 `json:"cpu_ms,omitzero"`
+	PeakMemory int64 `json:"peak_memory,omitzero"`
 	// Connections lists what the proxy allowed and refused.
 	Connections []Connection `json:"connections,omitempty"`
 	// Limit names the limit that the job ran into.

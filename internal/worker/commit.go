@@ -143,7 +143,7 @@ func (j *job) hold(txn *workspace.Txn, message string) {
 	}
 	message = "the command ran, and its changes await approval: " + message
 	if j.report.enter(ledger.Held, wire.StatusAwaitingApproval, message, func(e *ledger.Event) { e.Outcome = &j.outcome }) == nil {
-		j.answerReceipt(false)
+		j.worker.receipts.review(j.Receipt)
 	}
 }
 

@@ -29,9 +29,8 @@ const (
 	seatGrace = 5 * time.Second
 	// freshFor is far below the review interval, so an offer this young is a job's first.
 	freshFor = 100 * time.Millisecond
-	// ackDelay keeps an agent's stream from running empty between jobs in quick succession, since
-	// JetStream then replaces its file, with two fsyncs that the next intent would wait for.
-	ackDelay = 100 * time.Millisecond
+	// cleanUpDelay lets a result reach its client before the teardown competes for the processors.
+	cleanUpDelay = 500 * time.Microsecond
 )
 
 // job is a claimed ticket.
@@ -88,6 +87,7 @@ func (w *Worker) serve(t *ticket) {
 		j.work()
 	}
 	w.queue.leave(t)
+	time.Sleep(cleanUpDelay)
 	for _, cleanUp := range j.afterwards {
 		cleanUp()
 	}
@@ -184,7 +184,7 @@ func (j *job) run(box *box, profile config.Profile) error {
 		Truncated: summary.Truncated, Redactions: summary.Redactions,
 	}
 	if err == nil {
-		j.outcome.ExitCode = &exit.Code
+		j.outcome.ExitCode, j.outcome.CPUMS, j.outcome.PeakMemory = &exit.Code, exit.Usage.CPU.Milliseconds(), exit.Usage.PeakMemory
 		j.explain(exit, profile, command.Timeout)
 	}
 	return err
@@ -250,23 +250,14 @@ func (j *job) finish() bool {
 		return false
 	}
 	j.afterwards = append(j.afterwards, func() {
-		j.answerReceipt(!j.Event.Sensitive)
+		if j.Event.Sensitive {
+			j.worker.receipts.review(j.Receipt)
+		} else {
+			j.worker.receipts.drop(j.Event.Agent, j.Receipt)
+		}
 		j.Event.Log(j.worker.Log, slog.LevelInfo, "job ended", "status", j.outcome.Status, "exit_code", j.outcome.ExitCode,
 			"tier", j.Event.Tier, "duration_ms", j.outcome.DurationMS, "stdout_bytes", int64(len(j.outcome.Stdout))+j.outcome.StdoutCut,
 			"stderr_bytes", int64(len(j.outcome.Stderr))+j.outcome.StderrCut, "redactions", j.outcome.Redactions, "applied", j.outcome.Applied)
 	})
 	return true
-}
-
-// answerReceipt drops the raw intent or, if a dispatcher has more to do, sends it back for review.
-// If the answer is lost, the next review does the same.
-func (j *job) answerReceipt(done bool) {
-	conn, receipt := j.worker.Conn, j.Receipt
-	switch {
-	case receipt == "":
-	case done:
-		time.AfterFunc(ackDelay, func() { _ = conn.Publish(receipt, []byte("+ACK")) })
-	default:
-		_ = conn.Publish(receipt, []byte("-NAK"))
-	}
 }

@@ -73,6 +73,7 @@ type Worker struct {
 	queue          *queue
 	pool           *pool
 	caches         *caches
+	receipts       *receipts
 
 	// ctx ends when the worker gives up on the ledger.
 	ctx   context.Context
@@ -94,7 +95,7 @@ func Start(ctx context.Context, o Options) (*Worker, error) {
 	}
 	w := &Worker{
 		Options: o, name: o.Config.Worker.Name, instance: rand.Text()[:12],
-		ledger: ledger.New(b), frames: frames.New(b),
+		ledger: ledger.New(b), frames: frames.New(b), receipts: &receipts{conn: o.Conn},
 	}
 	if err := w.checkNameFree(ctx); err != nil {
 		return nil, err
