@@ -1,19 +1,16 @@
 package dispatch
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json/v2"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sluice/sluice/client"
-	"github.com/sluice/sluice/internal/bus"
 	"github.com/sluice/sluice/internal/intent"
 	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/rpc"
@@ -22,15 +19,15 @@ import (
 )
 
 func (d *Dispatcher) agentVerbs() map[string]rpc.Handler {
-	submit := func(until func(ledger.Event) bool) rpc.Handler {
+	submit := func(until func(wire.Status) bool) rpc.Handler {
 		return func(ctx context.Context, agent string, msg *nats.Msg) (any, error) {
-			id := cmp.Or(msg.Header.Get(wire.HeaderID), intent.ID(msg.Data), client.NewID())
+			id := cmp.Or(msg.Header.Get(wire.HeaderID), intent.ID(msg.Data))
 			return d.submit(ctx, &submission{agent: agent, id: id, text: msg.Data, header: msg.Header}, until)
 		}
 	}
 	return map[string]rpc.Handler{
-		string(wire.VerbRun):    submit(ended),
-		string(wire.VerbSubmit): submit(func(ledger.Event) bool { return true }),
+		string(wire.VerbRun):    submit(wire.Status.Final),
+		string(wire.VerbSubmit): submit(func(wire.Status) bool { return true }),
 		string(wire.VerbCheck):  d.check,
 		string(wire.VerbUndo):   rpc.Typed(d.undo),
 		string(wire.VerbGet):    rpc.Typed(d.get),
@@ -44,24 +41,49 @@ func (d *Dispatcher) agentVerbs() map[string]rpc.Handler {
 	}
 }
 
-func ended(event ledger.Event) bool { return event.Status.Final() }
-
 // submit puts an intent in its agent's stream, unless the id is known, and waits for its job.
-func (d *Dispatcher) submit(ctx context.Context, s *submission, until func(ledger.Event) bool) (wire.Result, error) {
+func (d *Dispatcher) submit(ctx context.Context, s *submission, until func(wire.Status) bool) (wire.Result, error) {
+	chosen := s.id != ""
+	if !chosen {
+		s.id = client.NewID()
+	}
 	if refusal, refused := wire.Refusal(s.agent, s.id, len(s.text)); refused {
 		return refusal, nil
 	}
+	watch, err := d.watch(s.agent, s.id)
+	if err != nil {
+		return wire.Result{}, err
+	}
+	defer watch.close()
+	event, err := ledger.Event{}, ledger.ErrUnknown
+	if chosen {
+		event, err = d.ledger.Last(ctx, s.agent, s.id)
+	}
+	if errors.Is(err, ledger.ErrUnknown) {
+		err = d.enqueue(ctx, s)
+	}
+	if err != nil {
+		return wire.Result{}, err
+	}
 	s.parse()
 	digest := s.digest()
-	event, err := d.await(ctx, s.agent, s.id, func() error { return d.enqueue(ctx, s) },
-		func(e ledger.Event) bool { return e.Digest != digest || until(e) })
-	if err == nil && event.Digest != digest {
+	for event.Step == 0 || event.Digest == digest && !until(event.Status) {
+		result, err := watch.next(ctx)
+		if err != nil {
+			return wire.Result{}, err
+		}
+		if result != nil && !chosen { // no other intent can have this id
+			return *result, nil
+		}
+		event, _ = d.ledger.Last(ctx, s.agent, s.id) // it is read again at the next move
+	}
+	if event.Digest != digest {
 		return wire.Result{
 			Type: wire.FrameResult, Seq: 1, ID: s.id, Agent: s.agent, Status: wire.StatusInvalid, TraceID: traceID(""),
 			Message: fmt.Sprintf("the id %s already belongs to another intent, whose job is unaffected; use a new id", s.id),
 		}, nil
 	}
-	return event.Result(), err
+	return event.Result(), nil
 }
 
 func (d *Dispatcher) enqueue(ctx context.Context, s *submission) error {
@@ -79,43 +101,6 @@ func (d *Dispatcher) enqueue(ctx context.Context, s *submission) error {
 		return rpc.Errorf(wire.ErrorUnavailable, "agent %s has no stream of intents; `sluice agent add %[1]s` makes one", s.agent)
 	}
 	return err
-}
-
-// await returns a job's state once it satisfies until. If the job is unknown, it calls create first.
-func (d *Dispatcher) await(ctx context.Context, agent, id string, create func() error, until func(ledger.Event) bool) (ledger.Event, error) {
-	moved := make(chan struct{}, 1)
-	replies, err := d.Conn.Subscribe(wire.ReplySubject(agent, id), func(msg *nats.Msg) {
-		if !bytes.HasPrefix(msg.Data, []byte(`{"type":"output"`)) {
-			select {
-			case moved <- struct{}{}:
-			default:
-			}
-		}
-	})
-	if err != nil {
-		return ledger.Event{}, err
-	}
-	defer replies.Unsubscribe() //nolint:errcheck // fails only if the connection is gone
-	for {
-		event, err := d.ledger.Last(ctx, agent, id)
-		if err == nil && until(event) {
-			return event, nil
-		}
-		if errors.Is(err, ledger.ErrUnknown) && create != nil {
-			if err := create(); err != nil {
-				return event, err
-			}
-		} else if err != nil && create != nil {
-			return event, err
-		}
-		create = nil
-		select {
-		case <-moved:
-		case <-time.After(bus.ReviewInterval):
-		case <-ctx.Done():
-			return event, rpc.Errorf(wire.ErrorUnavailable, "this dispatcher stopped waiting, but job %s goes on; ask for it by that id", id)
-		}
-	}
 }
 
 func (d *Dispatcher) check(ctx context.Context, agent string, msg *nats.Msg) (any, error) {
@@ -138,7 +123,7 @@ func (d *Dispatcher) undo(ctx context.Context, agent string, r wire.UndoRequest)
 	if err != nil {
 		return wire.Result{}, err
 	}
-	return d.submit(ctx, &submission{agent: agent, id: cmp.Or(r.UndoID, client.NewID()), text: text}, ended)
+	return d.submit(ctx, &submission{agent: agent, id: r.UndoID, text: text}, wire.Status.Final)
 }
 
 // lookup returns a job's state. One that is acknowledged but not yet judged has Step 0.

@@ -48,10 +48,17 @@ func (d *Dispatcher) cancel(ctx context.Context, agent, id, reason string) (wire
 func (d *Dispatcher) letWorkerStop(ctx context.Context, job ledger.Job, reason string) {
 	ctx, cancel := context.WithTimeout(ctx, stopGrace)
 	defer cancel()
+	watch, err := d.watch(job.Agent, job.ID)
+	if err != nil {
+		return
+	}
+	defer watch.close()
 	order := workorder.Job{Agent: job.Agent, ID: job.ID, Reason: reason}
-	if stopping, _ := ask[bool](ctx, d, job.Worker, workorder.VerbStop, order); stopping {
-		// However the wait ends, the caller reads the job again.
-		_, _ = d.await(ctx, job.Agent, job.ID, nil, func(e ledger.Event) bool { return e.Status != wire.StatusRunning })
+	// However the wait ends, the caller reads the job again.
+	for stopping, _ := ask[bool](ctx, d, job.Worker, workorder.VerbStop, order); stopping; {
+		_, _ = watch.next(ctx)
+		event, err := d.ledger.Last(ctx, job.Agent, job.ID)
+		stopping = err == nil && event.Status == wire.StatusRunning
 	}
 }
 

@@ -60,5 +60,5 @@ func (d *Dispatcher) undoFor(ctx context.Context, operator string, job ops.Job) 
 	if err := d.audit(ctx, operator, string(ops.Undo), job.Agent+"/"+job.ID, "as job "+undo.id); err != nil {
 		return wire.Result{}, err
 	}
-	return d.submit(ctx, undo, func(ledger.Event) bool { return true })
+	return d.submit(ctx, undo, func(wire.Status) bool { return true })
 }

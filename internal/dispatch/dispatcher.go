@@ -32,6 +32,8 @@ import (
 const (
 	// prefetch is small, since a fetched intent's review timer runs while it waits.
 	prefetch = 64
+	// reopenInterval is how soon an intake that has stopped is opened again.
+	reopenInterval = time.Second
 	// stepTimeout bounds the handling of one delivery. What is left undone comes round again.
 	stepTimeout = 10 * time.Second
 )
@@ -144,7 +146,7 @@ func (d *Dispatcher) followAgents() {
 		case <-d.ctx.Done():
 			return
 		case <-d.registry.Changed:
-		case <-time.After(bus.ReviewInterval):
+		case <-time.After(reopenInterval):
 		}
 		if err := d.syncIntakes(d.ctx); err != nil && d.ctx.Err() == nil {
 			d.Log.Error("cannot read an agent's intents", "error", err)
@@ -165,7 +167,9 @@ func (d *Dispatcher) syncIntakes(ctx context.Context) error {
 		consumer, err := d.bus.OpenIntake(ctx, name, d.Config.Dispatcher.Backlog)
 		if err == nil {
 			intake, err = consumer.Consume(d.handle, jetstream.PullMaxMessages(prefetch),
-				jetstream.PullExpiry(2*bus.ReviewInterval), jetstream.PullHeartbeat(bus.ReviewInterval/2))
+				jetstream.PullExpiry(2*bus.ReviewInterval), jetstream.PullHeartbeat(bus.ReviewInterval/2),
+				// A server that has restarted has forgotten the consumer, so it is made anew.
+				jetstream.ConsumeErrHandler(func(intake jetstream.ConsumeContext, _ error) { intake.Stop() }))
 		}
 		if err != nil {
 			return fmt.Errorf("agent %s: %w", name, err)
