@@ -18,6 +18,10 @@ const (
 	VerbCheck  Verb = "check"  // Intent → Verdict
 	VerbDiff   Verb = "diff"   // DiffRequest → DiffReply
 	VerbUndo   Verb = "undo"   // UndoRequest → Result, once the undo has ended
+
+	VerbUpload   Verb = "upload"   // ObjectPart → the same without its data
+	VerbDownload Verb = "download" // ObjectPart without data → the same with it
+	VerbDiscard  Verb = "discard"  // ObjectPart with only Object → the same
 )
 
 // JobRequest names one of the caller's jobs.

@@ -59,6 +59,10 @@ type Intent struct {
 	Stdin     string            `json:"stdin,omitzero"`
 	// StdinBase64 carries input that is not UTF-8, in place of Stdin.
 	StdinBase64 []byte `json:"stdin_base64,omitempty"`
+	// StdinObject is input of any size, in place of Stdin. The object is removed when the job ends.
+	StdinObject ObjectRef `json:"stdin_object,omitzero"`
+	// StoreStdout sends standard output to an object, which the result names, and not to frames.
+	StoreStdout bool `json:"store_stdout,omitzero"`
 	// Hosts asks for network access.
 	Hosts []string `json:"hosts,omitempty"`
 	Apply Apply    `json:"apply,omitzero"`

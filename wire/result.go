@@ -88,6 +88,8 @@ type Result struct {
 	// StdoutCut and StderrCut count the bytes left out between head and tail.
 	StdoutCut int64 `json:"stdout_cut,omitzero"`
 	StderrCut int64 `json:"stderr_cut,omitzero"`
+	// StdoutObject holds the redacted standard output, if the intent asked for that.
+	StdoutObject string `json:"stdout_object,omitzero"`
 	// Redactions counts the secrets removed from the output.
 	Redactions int      `json:"redactions"`
 	Tier       Tier     `json:"tier"`

@@ -43,8 +43,8 @@ func exitStatus(result wire.Result) error {
 // follower submits a job and shows it to its end.
 type follower struct {
 	noWait, approveHere bool
-	// summarise, if set, prints a completed job for people.
-	summarise func(wire.Result)
+	// afterwards, if set, is the command's own last step for a job that has completed.
+	afterwards func(*client.Client, wire.Result) error
 }
 
 func (f *follower) addFlags(cmd *cobra.Command) {
@@ -77,6 +77,11 @@ func (f *follower) follow(cmd *cobra.Command, g *globals, submit func(context.Co
 			}
 			if lost && (shown || frame.Result.Truncated) && !g.json {
 				warn(cmd, "some of the output is no longer stored")
+			}
+			if f.afterwards != nil && frame.Status == wire.StatusCompleted {
+				if err := f.afterwards(c, *frame.Result); err != nil {
+					return err
+				}
 			}
 			return f.conclude(cmd, g, *frame.Result)
 		case frame.Status == wire.StatusAwaitingApproval:
@@ -127,9 +132,6 @@ func (f *follower) conclude(cmd *cobra.Command, g *globals, result wire.Result) 
 		warn(cmd, "%s (job %s): %s", result.Status, result.ID, result.Message)
 	case result.Message != "":
 		warn(cmd, "job %s: %s", result.ID, result.Message)
-	}
-	if f.summarise != nil && !g.json && result.Status == wire.StatusCompleted {
-		f.summarise(result)
 	}
 	return exitStatus(result)
 }

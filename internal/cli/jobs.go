@@ -97,6 +97,14 @@ func printBlock(w io.Writer, title, text string) {
 	}
 }
 
+// summarise tells people a job's id and what it changed.
+func (g *globals) summarise(cmd *cobra.Command, label string, result wire.Result) {
+	if !g.json {
+		fields(cmd.OutOrStdout(), label, result.ID)
+		printChanges(cmd.OutOrStdout(), result)
+	}
+}
+
 func printChanges(w io.Writer, result wire.Result) {
 	totals := result.ChangeTotals
 	total := totals.Added + totals.Modified + totals.Deleted
@@ -166,9 +174,9 @@ func newUndoCommand(g *globals) *cobra.Command {
 			if dryRun {
 				in.Apply = wire.ApplyNever
 			}
-			f := follower{summarise: func(result wire.Result) {
-				fields(cmd.OutOrStdout(), "undo job", result.ID)
-				printChanges(cmd.OutOrStdout(), result)
+			f := follower{afterwards: func(_ *client.Client, result wire.Result) error {
+				g.summarise(cmd, "undo job", result)
+				return nil
 			}}
 			return f.follow(cmd, g, func(ctx context.Context, c *client.Client) (*client.Job, error) {
 				return c.Submit(ctx, in, traceParent()...)

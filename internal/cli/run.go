@@ -1,10 +1,12 @@
 package cli
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"os"
 	"path/filepath"
@@ -48,24 +50,15 @@ Words after -- are joined with spaces. The exit status is the command's, or 124 
 			if in.Env, err = parseEnv(env); err != nil {
 				return err
 			}
-			if passStdin {
-				data, err := readInput(cmd, "-", wire.MaxIntentBytes)
-				if err != nil {
-					return err
-				}
-				input := wire.OutputFrame("", data)
-				in.Stdin, in.StdinBase64 = input.Text, input.Base64
-			}
-			if g.local() && in.Workspace == "" {
-				workspace, dir, err := g.workspaceHere(cmd)
-				if err != nil {
-					return err
-				}
-				if in.Workspace = workspace.Name; !filepath.IsAbs(in.WorkingDir) {
-					in.WorkingDir = filepath.Join(dir, in.WorkingDir)
-				}
+			if err := g.placeHere(cmd, &in); err != nil {
+				return err
 			}
 			return f.follow(cmd, g, func(ctx context.Context, c *client.Client) (*client.Job, error) {
+				if passStdin {
+					if err := attachInput(ctx, c, cmd.InOrStdin(), &in); err != nil {
+						return nil, err
+					}
+				}
 				return c.Submit(ctx, in, traceParent()...)
 			})
 		},
@@ -87,6 +80,31 @@ Words after -- are joined with spaces. The exit status is the command's, or 124 
 	flags.StringSliceVar(&in.Hosts, "host", nil, "ask for network access to this host")
 	f.addFlags(cmd)
 	return cmd
+}
+
+// attachInput puts short input into the intent, where policy and approvers see it, and uploads the rest.
+func attachInput(ctx context.Context, c *client.Client, input io.Reader, in *wire.Intent) error {
+	const inlineBytes = wire.MaxIntentBytes / 8 // JSON can take six bytes for one
+	start, err := io.ReadAll(io.LimitReader(input, inlineBytes))
+	if err == nil && len(start) == inlineBytes {
+		in.StdinObject, err = c.Upload(ctx, io.MultiReader(bytes.NewReader(start), input))
+		return err
+	}
+	exact := wire.OutputFrame("", start)
+	in.Stdin, in.StdinBase64 = exact.Text, exact.Base64
+	return err
+}
+
+// placeHere aims a local intent that names no workspace at the current folder.
+func (g *globals) placeHere(cmd *cobra.Command, in *wire.Intent) error {
+	if !g.local() || in.Workspace != "" {
+		return nil
+	}
+	workspace, dir, err := g.workspaceHere(cmd)
+	if in.Workspace = workspace.Name; !filepath.IsAbs(in.WorkingDir) {
+		in.WorkingDir = filepath.Join(dir, in.WorkingDir)
+	}
+	return err
 }
 
 func parseEnv(pairs []string) (map[string]string, error) {

@@ -26,12 +26,15 @@ func (d *Dispatcher) agentVerbs() map[string]rpc.Handler {
 		}
 	}
 	return map[string]rpc.Handler{
-		string(wire.VerbRun):    submit(wire.Status.Final),
-		string(wire.VerbSubmit): submit(func(wire.Status) bool { return true }),
-		string(wire.VerbCheck):  d.check,
-		string(wire.VerbUndo):   rpc.Typed(d.undo),
-		string(wire.VerbGet):    rpc.Typed(d.get),
-		string(wire.VerbFrames): rpc.Typed(d.replay),
+		string(wire.VerbRun):      submit(wire.Status.Final),
+		string(wire.VerbSubmit):   submit(func(wire.Status) bool { return true }),
+		string(wire.VerbCheck):    d.check,
+		string(wire.VerbUndo):     rpc.Typed(d.undo),
+		string(wire.VerbGet):      rpc.Typed(d.get),
+		string(wire.VerbUpload):   d.onObject(upload),
+		string(wire.VerbDownload): d.onObject(download),
+		string(wire.VerbDiscard):  d.onObject(discard),
+		string(wire.VerbFrames):   rpc.Typed(d.replay),
 		string(wire.VerbCancel): rpc.Typed(func(ctx context.Context, agent string, r wire.JobRequest) (wire.Result, error) {
 			return d.cancel(ctx, agent, r.ID, "cancelled by the agent")
 		}),

@@ -43,6 +43,9 @@ func (d *Dispatcher) handle(msg jetstream.Msg) {
 	ctx, cancel := context.WithTimeout(d.ctx, stepTimeout)
 	defer cancel()
 	event, finished, err := d.advance(ctx, s, meta.NumDelivered == 1)
+	if name := s.intent.StdinObject.Name(); err == nil && finished && event.Status.Final() && name != "" {
+		d.tasks.Go(func() { d.dropInput(agent, name) })
+	}
 	if err == nil && finished {
 		err = d.release(ctx, s, msg)
 	}

@@ -8,6 +8,8 @@ import (
 	"github.com/sluice/sluice/internal/stacktest"
 )
 
+const unprivileged = sandboxtest.UnprivilegedID
+
 func start(t *testing.T, o stacktest.Options) *stacktest.Stack {
 	t.Helper()
 	t.Parallel()
@@ -19,7 +21,7 @@ func forEachUser(t *testing.T, test func(*testing.T, *stacktest.Stack)) {
 	t.Parallel()
 	t.Run("this user", func(t *testing.T) { test(t, start(t, stacktest.Options{})) })
 	if os.Geteuid() == 0 {
-		t.Run("without root", func(t *testing.T) { test(t, start(t, stacktest.Options{UID: sandboxtest.UnprivilegedID})) })
+		t.Run("without root", func(t *testing.T) { test(t, start(t, stacktest.Options{UID: unprivileged})) })
 	}
 }
 

@@ -21,7 +21,7 @@ const minTimeout = 0.001
 
 var fieldNames = []string{
 	"command", "id", "action", "target", "workspace", "working_dir", "timeout", "risk_level", "reason",
-	"session", "profile", "env", "stdin", "stdin_base64", "hosts", "apply", "job", "since",
+	"session", "profile", "env", "stdin", "stdin_base64", "stdin_object", "store_stdout", "hosts", "apply", "job", "since",
 }
 
 var errNoTools = errors.New(`this version does not support "action": "call_tool"; send a shell "command" instead`)
@@ -88,6 +88,13 @@ func decodeField(in *wire.Intent, m member) error {
 		return readString(m.value, &in.Stdin)
 	case "stdin_base64":
 		return readBase64(m.value, &in.StdinBase64)
+	case "stdin_object":
+		if err := readString(m.value, (*string)(&in.StdinObject)); err != nil || in.StdinObject.Name() != "" {
+			return err
+		}
+		return errors.New("expected an uploaded object's name, @ and its SHA-256 in lower-case hex")
+	case "store_stdout":
+		return readBool(m.value, &in.StoreStdout)
 	case "action":
 		if strings.EqualFold(string(m.value), `"call_tool"`) {
 			return errNoTools

@@ -78,6 +78,8 @@ func checkAction(in wire.Intent) error {
 			return errors.New(`"command" is missing or empty; send ` + example)
 		case in.Stdin != "" && len(in.StdinBase64) > 0:
 			return errors.New(`give "stdin" or "stdin_base64", not both`)
+		case in.StdinObject != "" && len(in.Stdin)+len(in.StdinBase64) > 0:
+			return errors.New(`give "stdin" or "stdin_object", not both`)
 		}
 		return nil
 	}
@@ -87,7 +89,7 @@ func checkAction(in wire.Intent) error {
 	}{
 		{"command", in.Command != ""}, {"working_dir", in.WorkingDir != ""}, {"profile", in.Profile != ""},
 		{"env", len(in.Env) > 0}, {"stdin", in.Stdin != ""}, {"stdin_base64", len(in.StdinBase64) > 0},
-		{"hosts", len(in.Hosts) > 0}, {"apply", in.Apply != wire.ApplyAlways},
+		{"hosts", len(in.Hosts) > 0}, {"stdin_object", in.StdinObject != ""}, {"store_stdout", in.StoreStdout},
 	} {
 		if field.set {
 			return fmt.Errorf(`%q does not fit "action": "undo"; remove it`, field.name)

@@ -154,6 +154,8 @@ type Outcome struct {
 	Totals     wire.ChangeTotals `json:"change_totals,omitzero"`
 	Applied    bool              `json:"applied,omitzero"`
 	DurationMS int64             `json:"duration_ms"`
+	// StdoutObject names the object that has the standard output.
+	StdoutObject string `json:"stdout_object,omitzero"`
 	// CPUMS and PeakMemory (in bytes) are the resources used, as far as the backend can tell.
 	CPUMS      int64 `json:"cpu_ms,omitzero"`
 	PeakMemory int64 `json:"peak_memory,omitzero"`
@@ -211,7 +213,7 @@ func (e Event) Result() wire.Result {
 	if o := e.Outcome; o != nil {
 		result.ExitCode, result.Backend, result.DurationMS = o.ExitCode, o.Backend, o.DurationMS
 		result.Stdout, result.StdoutCut, result.Stderr, result.StderrCut = o.Stdout, o.StdoutCut, o.Stderr, o.StderrCut
-		result.Truncated, result.Redactions = o.Truncated, o.Redactions
+		result.Truncated, result.Redactions, result.StdoutObject = o.Truncated, o.Redactions, o.StdoutObject
 		result.Changes, result.ChangeTotals, result.Applied = o.Changes, o.Totals, o.Applied
 	}
 	return result

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"maps"
 	"path"
@@ -96,7 +97,8 @@ func (w *Worker) serve(t *ticket) {
 // mayRunAhead reports whether the command may start while its claim is still being written. Its
 // decision has only just been stored, and nothing can leave its sandbox until the claim is won.
 func (t *ticket) mayRunAhead() bool {
-	return t.Event.Step == 1 && t.Event.Sealed() && t.Intent.Action == wire.ActionExecute && time.Since(t.Event.Time).Abs() < freshFor
+	return t.Event.Step == 1 && t.Event.Sealed() && t.Intent.Action == wire.ActionExecute && !t.Intent.StoreStdout &&
+		time.Since(t.Event.Time).Abs() < freshFor
 }
 
 func (j *job) work() {
@@ -154,6 +156,16 @@ func (j *job) name() workspace.Job { return workspace.Job{Agent: j.Event.Agent, 
 // run fills in the outcome. An error means that the command could not be run.
 func (j *job) run(box *box, profile config.Profile) error {
 	w := j.worker
+	stdin, err := j.stdin()
+	if err != nil {
+		return err
+	}
+	var input []byte
+	if stdin != nil {
+		if input, err = io.ReadAll(stdin); err != nil {
+			return err
+		}
+	}
 	if box.layer != nil {
 		if err := errors.Join(j.folder.CheckMounts(), box.layer.Begin()); err != nil {
 			return err
@@ -166,7 +178,7 @@ func (j *job) run(box *box, profile config.Profile) error {
 	capture := output.NewCapture(w.redactor, limits, j.report.emit)
 	command := sandbox.Command{
 		Script: j.Intent.Command, Dir: path.Clean(j.Intent.WorkingDir), Env: map[string]string{},
-		Stdin: append(j.Intent.StdinBase64, j.Intent.Stdin...), Stdout: capture.Stdout(), Stderr: capture.Stderr(),
+		Stdin: input, Stdout: capture.Stdout(), Stderr: capture.Stderr(),
 		Timeout: time.Duration(j.Event.Timeout * float64(time.Second)),
 	}
 	if !path.IsAbs(command.Dir) {
@@ -174,6 +186,11 @@ func (j *job) run(box *box, profile config.Profile) error {
 	}
 	maps.Copy(command.Env, j.Intent.Env)
 	command.Env["SLUICE_AGENT"], command.Env["SLUICE_JOB"] = j.Event.Agent, j.Event.ID
+	if j.Intent.StoreStdout {
+		var end func()
+		command.Stdout, end = j.storeStdout()
+		defer end()
+	}
 	began := time.Now()
 	exit, err := box.Run(j.ctx, command)
 	w.countFailure(j.ctx, metrics.Run, err)
@@ -229,6 +246,9 @@ func (j *job) fail(err error) {
 	case errors.Is(err, sandbox.ErrBadCommand):
 		j.outcome.Status = wire.StatusInvalid
 		j.say("%v; nothing ran", err)
+	case errors.Is(err, errMarker):
+		j.outcome.Status = wire.StatusDenied
+		j.say("%v; nothing ran", err)
 	case isConflict:
 		j.outcome.Status = wire.StatusConflict
 		j.say("nothing was applied, because these paths have been changed by someone else: %s; look at them as they are now, then try again",
@@ -250,7 +270,7 @@ func (j *job) finish() bool {
 		return false
 	}
 	j.afterwards = append(j.afterwards, func() {
-		if j.Event.Sensitive {
+		if j.Event.Sensitive || j.Intent.StdinObject != "" {
 			j.worker.receipts.review(j.Receipt)
 		} else {
 			j.worker.receipts.drop(j.Event.Agent, j.Receipt)

@@ -19,6 +19,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sluice/sluice/internal/bus"
 	"github.com/sluice/sluice/internal/config"
@@ -65,6 +66,7 @@ type Worker struct {
 	Options
 	name, instance string
 	formerly       []string
+	js             jetstream.JetStream
 	ledger         *ledger.Ledger
 	frames         *frames.Frames
 	registry       *registry.Registry
@@ -95,7 +97,7 @@ func Start(ctx context.Context, o Options) (*Worker, error) {
 	}
 	w := &Worker{
 		Options: o, name: o.Config.Worker.Name, instance: rand.Text()[:12],
-		ledger: ledger.New(b), frames: frames.New(b), receipts: &receipts{conn: o.Conn},
+		js: b.JS, ledger: ledger.New(b), frames: frames.New(b), receipts: &receipts{conn: o.Conn},
 	}
 	if err := w.checkNameFree(ctx); err != nil {
 		return nil, err

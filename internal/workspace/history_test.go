@@ -53,7 +53,6 @@ func TestPatchOfVeryDifferentFilesApplies(t *testing.T) {
 
 func TestRetention(t *testing.T) {
 	f := newFixture(t, layout{}, "head -c 1M /dev/zero > f")
-	start := time.Now()
 	r := f.begin().command("echo x > held")
 	waiting := r.stage()
 	check(t, waiting.Hold())
@@ -91,11 +90,7 @@ func TestRetention(t *testing.T) {
 
 	_, err := f.StageUndo(f.nextJob(), jobs[0].Job(), true)
 	wantError(t, err, ErrExpired)
-	_, err = f.StageUndoFrom(f.nextJob(), "agent", start)
-	wantError(t, err, ErrExpired)
-	_, err = f.StageUndoFrom(f.nextJob(), "agent", time.Now())
-	wantError(t, err, ErrNothingToUndo)
-	undo, err := f.StageUndoFrom(f.nextJob(), "agent", time.Unix(0, jobs[3].time))
+	undo, err := f.StageUndo(f.nextJob(), jobs[3].Job(), true)
 	check(t, err)
 	equal(t, listed(f.apply(undo)), "~f")
 }

@@ -37,22 +37,6 @@ func (w *Workspace) StageUndo(job, target Job, since bool) (*Txn, error) {
 	return w.stageUndo(job, targets)
 }
 
-// StageUndoFrom is StageUndo for all of an agent's jobs that committed at or after a time. It
-// serves an undo since a job that changed nothing, and so has no record.
-func (w *Workspace) StageUndoFrom(job Job, agent string, from time.Time) (*Txn, error) {
-	w.reading.RLock()
-	defer w.reading.RUnlock()
-	wanted := func(h header) bool { return h.state == applied && h.time >= from.UnixNano() }
-	if w.anyExpired(agent+".", wanted) {
-		return nil, ErrExpired
-	}
-	targets, err := w.commits(agent, wanted)
-	if err != nil {
-		return nil, err
-	}
-	return w.stageUndo(job, targets)
-}
-
 // stageUndo writes the layer that a command restoring everything would have written.
 func (w *Workspace) stageUndo(job Job, targets []item) (t *Txn, err error) {
 	if len(targets) == 0 {
