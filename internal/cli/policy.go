@@ -73,7 +73,7 @@ func newPolicyCheckCommand(g *globals) *cobra.Command {
 			}
 			judgement := judge(intent)
 			if g.json {
-				return g.printJSON(cmd, checkReport{judgement.Verdict, judgement.Hosts, judgement.Findings})
+				return g.printJSON(cmd, checkReport{judgement.Verdict, judgement.Hosts, judgement.Addresses, judgement.Findings})
 			}
 			explain(cmd.OutOrStdout(), intent.Command, judgement)
 			return nil
@@ -90,8 +90,9 @@ func newPolicyCheckCommand(g *globals) *cobra.Command {
 
 type checkReport struct {
 	wire.Verdict
-	Hosts    []string         `json:"hosts,omitempty"`
-	Findings []policy.Finding `json:"findings,omitempty"`
+	Hosts     []string         `json:"hosts,omitempty"`
+	Addresses []string         `json:"addresses,omitempty"`
+	Findings  []policy.Finding `json:"findings,omitempty"`
 }
 
 func checkable(intent wire.Intent) error {
@@ -169,7 +170,7 @@ func explain(w io.Writer, command string, j policy.Judgement) {
 	if j.Timeout > 0 && j.Decision != wire.Deny {
 		timeout = yamlfile.Duration(j.Timeout).String()
 	}
-	fields(w, "hosts", j.Hosts, "profile", j.Profile, "timeout", timeout, "scopes", j.Scopes)
+	fields(w, "hosts", j.Hosts, "addresses", j.Addresses, "profile", j.Profile, "timeout", timeout, "scopes", j.Scopes, "cannot run", j.Impossible)
 	for _, f := range j.Findings {
 		if f.Decision != j.Decision {
 			continue

@@ -151,12 +151,81 @@ rules:
     match: {risk: [high]}
     remember: false
 
-  - name: ops-diagnostics
+  # The options are listed, since others would read any file or reach another host.
+  - name: ops-systemctl
     decision: allow
-    reason: the ops role may look at the machine
-    match: {roles: [ops], programs: [systemctl, journalctl, dmesg], tags: [diagnostic]}
+    reason: &look the ops role may look at the machine
+    tier: host
     overrides: [other-system]
-    examples: {match: [systemctl status nginx], no_match: [systemctl restart nginx]}
+    match:
+      roles: [ops]
+      programs: [systemctl]
+      tags: [diagnostic]
+      only_args: ['[\w@*][^/]*', '-[alq]+', '-[tpno][\w,.-]*', '--(no-pager|no-legend|plain|full|all|failed|quiet|value|reverse)',
+        '--(type|state|property|lines|output)(=[\w,.-]+)?']
+    examples: {match: [systemctl status nginx -n 5, systemctl --failed], no_match: [systemctl restart nginx, systemctl -H db status]}
+
+  - name: ops-journalctl
+    decision: allow
+    reason: *look
+    tier: host
+    overrides: [other-system]
+    match:
+      roles: [ops]
+      programs: [journalctl]
+      only_args: ['[^-/].*', '-\d\w*', '-[aefklqrx]*([bgnopStUu].*)?', '--(boot|grep|identifier|lines|output|priority|since|unit|until)(=.*)?',
+        '--(all|catalog|disk-usage|dmesg|follow|full|list-boots|no-hostname|no-pager|pager-end|quiet|reverse|system|utc)']
+    examples: {match: [journalctl -xeu nginx --since '1 hour ago'], no_match: [journalctl --rotate, journalctl -D /mnt]}
+
+  - name: ops-dmesg
+    decision: allow
+    reason: *look
+    tier: host
+    overrides: [other-system]
+    match: {roles: [ops], programs: [dmesg], only_args: ['-[HTektx]*l?', '--(ctime|human|kernel|level(=.*)?)', '[a-z,+]+']}
+    examples: {match: [dmesg -T -l err], no_match: [dmesg -C, dmesg -F /etc/hosts]}
+
+  - name: ops-processes
+    decision: allow
+    reason: *look
+    tier: host
+    match: {roles: [ops], programs: [ps, free, uptime]}
+
+  - name: ops-sockets
+    decision: allow
+    reason: *look
+    tier: host
+    match: {roles: [ops], programs: [ss], only_args: ['[^-].*', '-[46HOaeilmnopstuwx]+', '--(all|listening|numeric|processes|summary|tcp|udp)']}
+    examples: {match: [ss -ltnp], no_match: [ss -K, ss -F /etc/hosts]}
+
+  - name: ops-disks
+    decision: allow
+    reason: *look
+    tier: host
+    match: {roles: [ops], programs: [df], only_args: ['[-/].*', '[a-z0-9]+fs|ext[234]|overlay'], args: ["!/workspace*"]}
+    examples: {match: [df, df -h /var], no_match: [df -h ., df /workspace]}
+
+  - name: ops-health
+    decision: allow
+    reason: the ops role may read the health pages of the machine's services
+    tier: host
+    match:
+      roles: [ops]
+      programs: [curl]
+      args: ["*/*"]
+      only_args: ['-[fIisSv]*[mow]?', '--(fail|head|include|max-time|connect-timeout|show-error|silent)', '\d{1,3}', /dev/null, '(%\{[a-z_]+\}|\\n| )+',
+        '(http://)?(localhost|127\.0\.0\.1|\[::1\])(:\d+)?(/(-|_|api|actuator|v\d))*/(health|healthz|healthy|healthcheck|livez|ready|readyz|ping|status)']
+    examples:
+      match: ["curl -fsS -m 5 http://localhost:8080/healthz", "curl -so /dev/null -w '%{http_code}' 127.0.0.1/api/health"]
+      no_match: ["curl localhost:8080/admin", "curl -X POST localhost/health", "curl -L localhost/health", "curl localhost:1@example.com/health"]
+
+  - name: ops-action
+    decision: approve
+    reason: it changes a service on the real machine
+    tier: host
+    privileged: true
+    match: {roles: [ops], programs: [systemctl], subcommands: [start, stop, restart, reload, try-restart, reload-or-restart]}
+    examples: {match: [systemctl restart nginx], no_match: [systemctl status nginx]}
 
   - name: long-job
     decision: allow

@@ -72,6 +72,10 @@ type ruleEntry struct {
 	Profile       string
 	Timeout       yamlfile.Duration
 	Hosts         []string
+	Addresses     []string
+	SSHAgent      bool     `yaml:"ssh_agent"`
+	HostWrites    []string `yaml:"host_writes"`
+	Privileged    bool
 	Overrides     []string
 	UnlessAllowed bool `yaml:"unless_allowed"`
 	Remember      *bool
@@ -83,6 +87,7 @@ type commandMatch struct {
 	Programs        []string
 	Subcommands     []string
 	Args            []string
+	OnlyArgs        []string `yaml:"only_args"`
 	Flags           []string
 	Kinds           []string
 	Tags            []string

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sluice/sluice/internal/sandbox/host"
 	"github.com/sluice/sluice/internal/shell"
 	"github.com/sluice/sluice/wire"
 )
@@ -57,14 +58,21 @@ func (p *Policy) Judge(r Request) Judgement {
 	}
 	t.raise(wire.Tier(r.Intent.RiskLevel))
 	p.judgeCommand(t, &role, &intent)
-	lent := 0
+	lent, forHost := 0, ""
 	for i := range commands {
 		c := &commands[i]
 		if at := slices.Index(c.Hosts, shell.UnknownHost); at >= 0 && intent.Hosts != nil && lent < maxLentHosts {
 			c.Hosts, lent = slices.Replace(c.Hosts, at, at+1, intent.Hosts...), lent+len(intent.Hosts)
 		}
-		p.judgeCommand(t, &role, c)
+		grant := p.judgeCommand(t, &role, c)
+		if grant.Rule != "" {
+			forHost = cmp.Or(forHost, c.Program)
+		}
+		if changesHost(grant) {
+			t.need(NeedHost)
+		}
 	}
+	p.place(t, &role, commands, forHost)
 	t.Discard = role.discard && t.Tier != wire.TierLow
 	return t.finish()
 }
@@ -88,7 +96,8 @@ func (p *Policy) analyse(r *Request) ([]shell.Command, error) {
 	})
 }
 
-func (p *Policy) judgeCommand(t *tally, role *role, c *shell.Command) {
+// judgeCommand returns what the rules would allow c on the host.
+func (p *Policy) judgeCommand(t *tally, role *role, c *shell.Command) (onHost host.Grant) {
 	if c.Kind > shell.KindRead || slices.ContainsFunc(c.Accesses, func(a shell.Access) bool { return a.Op != shell.OpRead && !isScratch(a.Path) }) {
 		t.raise(wire.TierMedium)
 	}
@@ -112,12 +121,12 @@ func (p *Policy) judgeCommand(t *tally, role *role, c *shell.Command) {
 		t.add(m.Finding)
 		t.raise(m.Tier)
 		t.Timeout, t.Profile = max(t.Timeout, m.Timeout), cmp.Or(t.Profile, m.Profile)
-		for _, host := range m.Hosts {
-			if !role.noNetwork {
-				t.give(host)
-			}
+		grantHost(&onHost, &m)
+		if !role.noNetwork {
+			t.grantNetwork(&m)
 		}
 	}
+	return onHost
 }
 
 // lift is a request for approval that an allowing rule has answered: by rule, by host, or by both.

@@ -5,6 +5,7 @@ import (
 	"iter"
 	"time"
 
+	"github.com/sluice/sluice/internal/sandbox/host"
 	"github.com/sluice/sluice/wire"
 )
 
@@ -25,6 +26,8 @@ type Request struct {
 	Time time.Time
 	// Granted reports whether an approval of this scope is remembered. It may be nil.
 	Granted func(scope string) bool
+	// HasHostTier reports whether a worker that could take the job serves that tier. Nil means yes.
+	HasHostTier func() bool
 }
 
 // Need is something beyond a plain sandbox that a job cannot do without.
@@ -32,8 +35,9 @@ type Need string
 
 // The needs.
 const (
-	NeedNetwork Need = "network"
-	NeedHost    Need = "host" // acts on the real machine
+	NeedNetwork  Need = "network"
+	NeedHost     Need = "host" // acts on the real machine
+	NeedSSHAgent Need = "ssh-agent"
 )
 
 // Judgement is a policy's answer.
@@ -45,7 +49,15 @@ type Judgement struct {
 	Timeout time.Duration
 	// Hosts is what the job would be given: host names, or presets such as "preset:npm".
 	Hosts []string
-	Needs []Need
+	// Addresses lists the private addresses and ranges that Hosts may lead to.
+	Addresses []string
+	Needs     []Need
+	// HostGrants has an entry for each of the [shell.Pipelines] of a job in the host tier.
+	HostGrants []host.Grant
+	// Impossible, if set, says why no worker could carry the job out.
+	Impossible string
+	// Notice is for the result's message, once the job has run.
+	Notice string
 	// Scopes names the kinds of action that need approval, for [Request.Granted]. It is empty
 	// if any of them must never be remembered.
 	Scopes   []string

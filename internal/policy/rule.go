@@ -29,12 +29,18 @@ type Match struct {
 	UnlessAllowed bool
 	// Overrides names rules whose requests for approval of this command are lifted.
 	Overrides []string
-	// Tier can raise the job's tier.
+	// Tier can raise the job's tier. With [wire.TierHost], the command may run on the host.
 	Tier    wire.Tier
 	Profile string
 	Timeout time.Duration
 	// Hosts is given to the job on top of those that it names.
 	Hosts []string
+	// Addresses lists the private addresses that the job's hosts may lead to.
+	Addresses []string
+	SSHAgent  bool
+	// HostWrites and Privileged are as in [host.Grant].
+	HostWrites []string
+	Privileged bool
 }
 
 // fileRule is a rule from a policy file.
@@ -47,6 +53,7 @@ type fileRule struct {
 	programs, subcommands, kinds, tags, reaches names
 	flags                                       names
 	args                                        []names
+	onlyArgs                                    onlyArgs
 	// touches holds a list of paths for each shell.Op, then one for recursive changes of mode.
 	touches [recursiveMode + 1]paths
 	when    *expression
@@ -76,15 +83,16 @@ func (h *RuleHead) finding() Finding {
 
 func compileRule(e *ruleEntry, roles []string) (*fileRule, error) {
 	r := &fileRule{
-		name: e.Name, remember: e.Remember == nil || *e.Remember,
+		name: e.Name, remember: !e.Privileged && (e.Remember == nil || *e.Remember),
 		answer: Match{
 			Finding: e.finding(), UnlessAllowed: e.UnlessAllowed, Overrides: e.Overrides,
 			Tier: e.Tier, Profile: e.Profile, Timeout: e.Timeout.Std(), Hosts: e.Hosts,
+			Addresses: e.Addresses, SSHAgent: e.SSHAgent, HostWrites: e.HostWrites, Privileged: e.Privileged,
 		},
 	}
 	err := cmp.Or(e.check("allow", "approve", "deny"), at("match", r.compileMatch(&e.Match, roles)))
 	if e.Tier != "" {
-		err = cmp.Or(err, oneOf("tier", e.Tier, "low", "medium", "high"))
+		err = cmp.Or(err, oneOf("tier", e.Tier, "low", "medium", "high", "host"))
 	}
 	if e.Timeout.Std() > wire.MaxTimeout*time.Second {
 		err = cmp.Or(err, at("timeout", fmt.Errorf("the longest timeout is %d seconds", wire.MaxTimeout)))
@@ -92,12 +100,7 @@ func compileRule(e *ruleEntry, roles []string) (*fileRule, error) {
 	if e.Overrides != nil && e.Decision != wire.Allow {
 		err = cmp.Or(err, at("overrides", errors.New("only a rule that allows can override")))
 	}
-	for _, host := range slices.Concat(e.Hosts, e.Match.Reaches) {
-		if strings.ContainsAny(host, "/ ") || host != strings.ToLower(host) {
-			err = cmp.Or(err, fmt.Errorf("expected a host name in lower case, such as api.example.com, found %.80q", host))
-		}
-	}
-	return r, err
+	return r, cmp.Or(err, e.checkNetwork(), e.checkHostTier())
 }
 
 func (r *fileRule) compileMatch(m *commandMatch, roles []string) (err error) {
@@ -123,13 +126,17 @@ func (r *fileRule) compileMatch(m *commandMatch, roles []string) (err error) {
 		err = cmp.Or(err, setNames(&r.args[i], "args", m.Args[i:i+1]))
 	}
 	err = cmp.Or(err, setNames(&r.flags, "flags", m.Flags))
+	if err == nil {
+		r.onlyArgs, err = newOnlyArgs(m.OnlyArgs)
+		err = at("only_args", err)
+	}
 	if m.When != "" && err == nil {
 		r.when, err = compileExpression(m.When)
 		err = at("when", err)
 	}
 	r.hasPaths = slices.ContainsFunc(r.touches[:], func(p paths) bool { return p.include != nil })
 	r.aboutIntent = r.programs.empty() && r.subcommands.empty() && r.kinds.empty() && r.tags.empty() && r.reaches.empty() &&
-		len(r.args) == 0 && r.flags.empty() && !r.hasPaths && r.when == nil
+		len(r.args) == 0 && r.onlyArgs == nil && r.flags.empty() && !r.hasPaths && r.when == nil
 	return err
 }
 
@@ -180,7 +187,7 @@ func (r *fileRule) checkCommand(request *Request, c *shell.Command) (matches []M
 		for _, answer.Host = range c.Hosts {
 			if answer.Host == shell.UnknownHost && r.reaches.take(answer.Host) {
 				add(action(c), shell.Unknown)
-			} else if r.reaches.take(answer.Host) {
+			} else if answer.Host != shell.UnknownHost && r.reachesHost(answer.Host) {
 				add(answer.Host, answer.Host)
 			}
 		}
@@ -220,7 +227,7 @@ func (r *fileRule) describes(c *shell.Command) bool {
 	}
 	if !r.programs.empty() {
 		// A file of the project's does not earn the trust that its name would.
-		if c.Program == "" || !r.programs.take(c.Program) || c.Local && (r.answer.Overrides != nil || r.answer.Hosts != nil) {
+		if c.Program == "" || !r.programs.take(c.Program) || c.Local && r.answer.trusts() {
 			return false
 		}
 	}
@@ -238,7 +245,12 @@ func (r *fileRule) describes(c *shell.Command) bool {
 			return false
 		}
 	}
-	return true
+	return r.onlyArgs.take(c.Args)
+}
+
+// trusts reports whether the match gives its command more than a sandbox, or spares it a question.
+func (m *Match) trusts() bool {
+	return m.Overrides != nil || m.Hosts != nil || m.Addresses != nil || m.SSHAgent || m.Tier == wire.TierHost
 }
 
 // maxSubcommandWords is how many words a subcommand may have.

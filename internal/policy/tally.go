@@ -96,7 +96,11 @@ func (t *tally) finish() Judgement {
 	}
 	slices.Sort(t.Hosts)
 	slices.Sort(t.Scopes)
-	t.Hosts, t.Scopes = slices.Compact(t.Hosts), slices.Compact(t.Scopes)
+	slices.Sort(t.Addresses)
+	t.Hosts, t.Scopes, t.Addresses = slices.Compact(t.Hosts), slices.Compact(t.Scopes), slices.Compact(t.Addresses)
+	if t.Hosts == nil {
+		t.Addresses = nil
+	}
 	if t.unrememberable || t.Decision != wire.Approve {
 		t.Scopes = nil
 	}
@@ -105,9 +109,17 @@ func (t *tally) finish() Judgement {
 		sentences = t.explain()
 	}
 	if t.Decision == wire.Deny {
-		t.Hosts, t.Needs = nil, nil
-	} else if t.unnamedHost {
+		t.Hosts, t.Addresses, t.Needs, t.HostGrants, t.Impossible, t.Notice = nil, nil, nil, nil, "", ""
+	} else if t.Impossible != "" {
+		sentences = append(sentences, "No worker can carry it out: "+t.Impossible+".")
+	} else if t.unnamedHost && t.Tier != wire.TierHost {
 		sentences = append(sentences, `The command does not show every host that it needs; list them in the intent's "hosts".`)
+	}
+	if t.Decision == wire.Approve && slices.Contains(t.Needs, NeedSSHAgent) {
+		sentences = append(sentences, "The job would be lent the worker's SSH agent.")
+	}
+	if t.Decision == wire.Approve && t.Tier == wire.TierHost {
+		sentences = append(sentences, "It would run on the host, where nothing can be undone.")
 	}
 	if t.Discard && t.Decision != wire.Deny {
 		sentences = append(sentences, "The role "+t.request.Role+" keeps no changes to the workspace.")

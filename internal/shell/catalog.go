@@ -157,7 +157,7 @@ func Builtin() *Catalog { return builtin() }
 
 var builtin = sync.OnceValue(func() *Catalog {
 	c := &Catalog{programs: make(map[string]func() *program, 2048), tags: []string{
-		TagUnknownCode, TagRunsDownload, TagForkBomb, tagPrivilege, tagHalt, tagOtherSystem, TagHost, TagGitCleanup,
+		TagUnknownCode, TagRunsDownload, TagForkBomb, tagPrivilege, tagHalt, tagOtherSystem, TagHost, TagMachine, TagGitCleanup,
 		"credentials", "package-install", "publish", "diagnostic", "build",
 	}}
 	for names, entry := range entries(BuiltinSource()) {

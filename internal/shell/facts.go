@@ -33,6 +33,7 @@ const (
 // The catalog's tags that have a meaning beyond the rules that match them.
 const (
 	TagHost       = "host"        // is of use only on the real machine
+	TagMachine    = "machine"     // tells of the machine, or in a sandbox of that
 	TagGitCleanup = "git-cleanup" // removes only objects that are packed or unreachable
 )
 

@@ -41,8 +41,8 @@ func cutScheme(address string) (scheme, rest string, ok bool) {
 	return scheme, rest, ok && !strings.ContainsAny(scheme, "/?#")
 }
 
-// isRemote reports whether text is a URL or the host:path of scp, rsync and git.
-func isRemote(text string) bool {
+// IsRemote reports whether text is a URL or the host:path of scp, rsync and git.
+func IsRemote(text string) bool {
 	colon := strings.IndexByte(text, ':')
 	return colon > 0 && !strings.Contains(text[:colon], "/") && !strings.HasPrefix(text, "file:")
 }

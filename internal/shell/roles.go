@@ -256,7 +256,7 @@ func (c *call) useHost(arg argument) bool {
 				addHost(c.command(), HostOf(host))
 			}
 		}
-	case arg.role == roleHost || isRemote(arg.text):
+	case arg.role == roleHost || IsRemote(arg.text):
 		c.named = true
 		reach()
 	case arg.role == roleRepository:

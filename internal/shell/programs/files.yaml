@@ -12,7 +12,7 @@ file: {kind: read, operands: text..., with: {-C --compile: {kind: edit}}}
 diff colordiff diff3: {kind: read, options: {text: -I -x --exclude -U -L --label -W}}
 tr seq expr yes factor numfmt cal bc envsubst tput clear getopt uuidgen sync: {kind: read, operands: text...}
 ls dir vdir exa eza lsd: {kind: read, operands: text..., prints: names, options: {text: -I --ignore -w}}
-stat du df namei getfacl lsattr mountpoint findmnt pathchk: {kind: read, operands: text...}
+stat du namei getfacl lsattr mountpoint pathchk: {kind: read, operands: text...}
 tree: {kind: read, operands: text..., options: {text: -I -P -L, write: -o}, with: {-R: {kind: edit}}}
 realpath readlink: {kind: read, operands: text..., prints: absolute}
 dirname: {kind: read, operands: text..., prints: dirname}

@@ -2,10 +2,11 @@
 
 whoami logname: {kind: read, prints: =agent}
 id groups uname arch nproc uptime free vmstat iostat mpstat lscpu lsblk lsmem lsmod lspci lsusb lsb_release: {kind: read, operands: text...}
-ps pgrep pidof pstree top lsof w who users last tty locale getconf printenv netstat dpkg-query apt-cache blkid: {kind: read, operands: text...}
-ss: {kind: read, operands: text..., with: {-K --kill: {tags: other-system host}}}
+tty locale getconf printenv dpkg-query apt-cache blkid: {kind: read, operands: text...}
+ps pgrep pidof pstree top lsof w who users last netstat df findmnt: {kind: read, tags: machine, operands: text...}
+ss: {kind: read, tags: machine, operands: text..., with: {-K --kill: {tags: other-system host}}}
 date: {kind: read, operands: text..., options: {text: -d --date -r --reference -s --set, attached: -I, read: -f --file}, with: {-s --set: {tags: other-system host}}}
-hostname: {kind: read, operands: text..., tags: other-system host, bare: {tags: none}}
+hostname: {kind: read, operands: text..., tags: other-system host, bare: {tags: machine}}
 getent: {kind: read, operands: text..., commands: {shadow gshadow: {tags: credentials}, hosts ahosts ahostsv4 ahostsv6: {operands: host...}}}
 
 shutdown reboot halt poweroff kexec: {tags: halt, operands: text...}
@@ -14,6 +15,7 @@ systemctl:
   tags: other-system host
   operands: text...
   options: {text: -t --type -p --property -n --lines -o --output -H --host -M --machine --state -s --signal}
+  bare: {tags: other-system host diagnostic}
   commands:
     reboot poweroff halt kexec soft-reboot suspend hibernate hybrid-sleep rescue emergency: {tags: halt}
     start isolate: {with: {reboot.target poweroff.target halt.target shutdown.target rescue.target emergency.target: {tags: halt}}}
@@ -34,12 +36,13 @@ useradd userdel usermod adduser deluser groupadd groupdel groupmod addgroup pass
 modprobe insmod rmmod umount swapon swapoff losetup setenforce update-grub grub-install update-initramfs efibootmgr: {tags: other-system host, operands: text...}
 zfs zpool mdadm dmsetup lvcreate lvextend lvreduce lvremove vgcreate vgremove update-alternatives update-ca-certificates: {tags: other-system host, operands: text...}
 crontab: {tags: other-system host}
-mount: {tags: other-system host, operands: text..., options: {text: -t}, bare: {kind: read, tags: none}, with: {-a --all: {tags: other-system host}}}
+mount: {tags: other-system host, operands: text..., options: {text: -t}, bare: {kind: read, tags: machine}, with: {-a --all: {tags: other-system host}}}
 ldconfig: {tags: other-system host, with: {-p --print-cache: {kind: read, tags: none}}}
 sysctl: {kind: read, operands: text..., with: {"-w --write -p --load --system *=*": {kind: run, tags: other-system host}}}
-ifconfig route arp: {tags: other-system host, operands: text..., bare: {kind: read, tags: none}}
+ifconfig route arp: {tags: other-system host, operands: text..., bare: {kind: read, tags: machine}}
 ip:
   kind: read
+  tags: machine
   operands: text...
   style: long
   commands:
