@@ -117,7 +117,7 @@ func (p *Policy) planHost(t *tally, role *role, commands []shell.Command) ([]she
 	if !slices.ContainsFunc(plan.HostGrants, func(g host.Grant) bool { return g.Rule != "" }) {
 		return nil, errors.New("no shell runs there; " + plainly)
 	}
-	if in.Hosts != nil || in.Stdin != "" || in.StdinBase64 != nil {
+	if in.Hosts != nil || in.Stdin != "" || in.StdinBase64 != nil || in.StdinObject != "" {
 		return nil, errors.New(`the intent has "hosts" or "stdin"`)
 	}
 	for i := range commands {

@@ -91,7 +91,7 @@ func (p *Policy) analyse(r *Request) ([]shell.Command, error) {
 		stdin = string(r.Intent.StdinBase64)
 	}
 	return p.catalog.Analyse(shell.Input{
-		Command: r.Intent.Command, Dir: r.Intent.WorkingDir, Env: r.Intent.Env, Stdin: stdin,
+		Command: r.Intent.Command, Dir: r.Intent.WorkingDir, Env: r.Intent.Env, Stdin: stdin, UnknownStdin: r.Intent.StdinObject != "",
 		WorkspaceAlias: r.WorkspacePath, Session: r.Intent.Session != "",
 	})
 }

@@ -52,6 +52,9 @@ func TestEveryPartOfAnIntentCounts(t *testing.T) {
 		{wire.Intent{Command: "bash", Stdin: "ls\r\n"}, "deny unreadable"},
 		{wire.Intent{Command: "xargs rm -rf", Stdin: "/usr\n"}, "deny system-delete"},
 		{wire.Intent{Command: "cat", Stdin: "sudo id\r\n"}, "allow low"},
+		{wire.Intent{Command: "bash", StdinObject: "o"}, "allow medium"},
+		{wire.Intent{Command: "wc", StdinObject: "o"}, "allow low"},
+		{wire.Intent{Command: "xargs env", StdinObject: "o"}, "approve unknown-program"},
 		{wire.Intent{Command: "ls", RiskLevel: wire.RiskMedium}, "allow medium"},
 		{wire.Intent{Command: "make", RiskLevel: wire.RiskLow}, "allow medium"},
 		{wire.Intent{Command: "ls", RiskLevel: wire.RiskHigh}, "approve high-risk"},
@@ -147,6 +150,9 @@ func TestRoles(t *testing.T) {
 		for i, role := range roles {
 			equal(t, role+": "+command, Default().Judge(Request{Role: role, Intent: intent}).Decision, want[i])
 		}
+	}
+	for command, want := range map[string]string{"bash": "deny role", "cat | sh -s": "deny role", "tar -x": "allow medium"} {
+		equal(t, command, outcome(Default().Judge(Request{Role: "coder", Intent: wire.Intent{Command: command, StdinObject: "o"}})), want)
 	}
 	equal(t, "discard", Default().Judge(Request{Role: "tester", Intent: wire.Intent{Command: "npm test"}}).Discard, true)
 	equal(t, "roles", Default().Roles(), []string{"coder", "default", "ops", "read-only", "tester"})

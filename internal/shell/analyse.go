@@ -30,6 +30,8 @@ type Input struct {
 	Dir   string
 	Env   map[string]string
 	Stdin string
+	// UnknownStdin says that the input is a file which the analysis is not given.
+	UnknownStdin bool
 	// WorkspaceAlias is a second path of the workspace, or empty.
 	WorkspaceAlias string
 	// Session says that earlier commands may have set variables.
@@ -80,6 +82,9 @@ func (c *Catalog) Analyse(in Input) (commands []Command, err error) {
 			panic(cause)
 		}
 	}()
+	if in.UnknownStdin {
+		a.stdin = value{Unknown, markFile}
+	}
 	a.commands = make([]Command, 0, 4)
 	if in.WorkspaceAlias != "" {
 		if alias := path.Clean(in.WorkspaceAlias); len(alias) > 1 {
