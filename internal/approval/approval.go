@@ -20,9 +20,9 @@ const RedactedWarning = "Parts of this intent looked like secrets and are hidden
 
 // Asked is what an intent asks for, redacted.
 type Asked struct {
-	Command, Reason, WorkingDir, Stdin string
-	Env                                map[string]string
-	Redacted                           bool
+	Command, Reason, WorkingDir, Stdin, Session string
+	Env                                         map[string]string
+	Redacted                                    bool
 }
 
 // Read takes the intent from a job's first event. If that does not parse, Command is all of its text.
@@ -33,7 +33,7 @@ func Read(first ledger.Event) Asked {
 	}
 	return Asked{
 		Command: intent.Describe(in), Reason: in.Reason, WorkingDir: in.WorkingDir, Env: in.Env,
-		Stdin: in.Stdin + string(in.StdinBase64), Redacted: first.Sensitive,
+		Session: in.Session, Stdin: in.Stdin + string(in.StdinBase64), Redacted: first.Sensitive,
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/console"
 	"github.com/sluice/sluice/internal/dispatch"
 	"github.com/sluice/sluice/internal/keyring"
 	"github.com/sluice/sluice/internal/metrics"
@@ -109,5 +110,8 @@ func (m *Monitor) Close() {
 
 func (m *Monitor) addDispatcher(d *dispatch.Dispatcher) {
 	m.metrics.WatchFleet(d.Fleet)
+	m.Routes.Handle("/", console.New(console.Options{
+		Conn: d.Conn, Logins: d.Logins(), Installation: d.Installation(), URL: m.consoleURL, Log: d.Log,
+	}))
 	m.Ready.Set(keyring.Dispatcher, d.Ready)
 }
