@@ -203,7 +203,7 @@ func TestCommitsAreWholeThroughKills(t *testing.T) {
 	var jobs []*client.Job
 	for round := range 4 {
 		for i := range 4 {
-			id := fmt.Sprint("j", round, i)
+			id := fmt.Sprint("j", round*4+i+10)
 			jobs = append(jobs, s.Submit(wire.Intent{ID: id, Command: "for f in f{1..200}; do echo " + id + " >> $f; done"}))
 		}
 		last := s.Read("f1")

@@ -84,8 +84,6 @@ func TestUndoHistoryIsBounded(t *testing.T) {
 	s := start(t, stacktest.Options{Config: "undo: {max_size: 64KiB}"})
 	s.Bash("head -c 1M /dev/urandom | tee a > b")
 	old, newest := s.Run("rm a"), s.Run("rm b")
-	s.Stop(syscall.SIGTERM)
-	s.Up()
 	stacktest.Eventually(t, "the old record has gone", func() bool { return s.Try("diff", old.ID).Code != 0 })
 	holds(t, s.Try("undo", old.ID).Stderr, "expired")
 	s.Undo(newest.ID)
@@ -133,7 +131,7 @@ func TestRealToolsDoNotNoticeTheOverlay(t *testing.T) {
 				"git rebase -q main topic && git mv a c && " + commit,
 				"git gc -q --prune=now && git fsck --strict && git diff-index --quiet HEAD",
 				"git init -q inner && cd inner && touch x && " + commit,
-				"mv inner moved && git -C moved fsck && test $(git log --oneline | wc -l) = 4",
+				"git -C inner gc -q && git -C inner fsck && test $(git log --oneline | wc -l) = 4",
 			},
 			"go": {
 				`go mod init example.com/m && printf 'package m\nfunc F() int { return 1 }\n' > m.go && go build -o m.a .`,

@@ -3,6 +3,7 @@
 package stacktest
 
 import (
+	"cmp"
 	"context"
 	"encoding/json/v2"
 	"os"
@@ -220,10 +221,16 @@ func (s *Stack) Result(job *client.Job) wire.Result {
 	return result
 }
 
-// Do runs an intent of the default agent.
-func (s *Stack) Do(in wire.Intent) wire.Result {
+// Do runs an intent of the default agent, which must not ask for approval.
+func (s *Stack) Do(in wire.Intent) (result wire.Result) {
 	s.T.Helper()
-	return s.Result(s.Submit(in))
+	for frame, err := range s.Submit(in).Frames(s.Context()) {
+		if Must(s.T, err); frame.Status == wire.StatusAwaitingApproval {
+			s.T.Fatalf("%q awaits approval: %s", in.Command, frame.Message)
+		}
+		result = *cmp.Or(frame.Result, &result)
+	}
+	return result
 }
 
 // Run runs a command that must complete with exit code 0.

@@ -35,10 +35,16 @@ func (j *job) settle(txn *workspace.Txn, profile config.Profile) {
 		return
 	}
 	j.list(txn)
-	if profile.Writes > 0 && txn.Size() > int64(profile.Writes) {
+	// A single file is cut off at exactly the limit.
+	if profile.Writes > 0 && txn.Size() >= int64(profile.Writes) {
 		j.cancel(tooManyWrites(profile))
 	}
-	if reason := j.withheld(); reason != "" || j.ctx.Err() != nil {
+	if j.ctx.Err() != nil { // its cause becomes the message
+		j.keep(txn)
+		j.finish()
+		return
+	}
+	if reason := j.withheld(); reason != "" {
 		j.withhold(txn, reason)
 		return
 	}

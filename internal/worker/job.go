@@ -166,8 +166,11 @@ func (j *job) run(box *box, profile config.Profile) error {
 			return err
 		}
 	}
+	if err := j.folder.CheckMounts(); err != nil {
+		return err
+	}
 	if box.layer != nil {
-		if err := errors.Join(j.folder.CheckMounts(), box.layer.Begin()); err != nil {
+		if err := box.layer.Begin(); err != nil {
 			return err
 		}
 	}

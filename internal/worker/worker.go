@@ -37,7 +37,7 @@ import (
 )
 
 const (
-	tidyInterval = 20 * time.Second
+	tidyInterval = 10 * time.Second
 	// partingGrace is how long a stopping worker waits for the ledger to take its last results.
 	partingGrace = 5 * time.Second
 	pingTimeout  = 2 * time.Second
