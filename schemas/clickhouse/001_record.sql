@@ -31,6 +31,8 @@ CREATE TABLE IF NOT EXISTS job_versions (
     role String,
     decision String,
     rules Array(String),
+    -- The first rule that denied the job, if one did.
+    denied_by String,
     policy String,
     -- 1 if the job has ever awaited approval.
     asked UInt8,
@@ -70,7 +72,8 @@ CREATE TABLE IF NOT EXISTS job_versions (
     total_ms Float64
 ) ENGINE = ReplacingMergeTree(last_seq)
 PARTITION BY toYYYYMM(submitted)
-ORDER BY (toDate(submitted), seq);
+ORDER BY (toDate(submitted), seq)
+SETTINGS index_granularity = 2048;
 
 -- One row for each job.
 CREATE VIEW IF NOT EXISTS jobs AS SELECT * FROM job_versions FINAL;
