@@ -62,7 +62,7 @@ func (p *Policy) place(t *tally, role *role, commands []shell.Command, named str
 		pipelines, obstacle = p.planHost(t, role, commands)
 	}
 	if hostOnly && t.Tier != wire.TierHost {
-		t.Impossible = "it needs host access, and no rule lets it run on the host as it is written"
+		t.Impossible = "it needs host access, and no rule lets it run on the host; a rule takes only plain words, and the options that it lists"
 		if obstacle != nil {
 			t.Impossible = "it needs host access, and cannot run on the host since " + obstacle.Error()
 		}

@@ -53,6 +53,7 @@ func TestEveryPartOfAnIntentCounts(t *testing.T) {
 		{wire.Intent{Command: "xargs rm -rf", Stdin: "/usr\n"}, "deny system-delete"},
 		{wire.Intent{Command: "cat", Stdin: "sudo id\r\n"}, "allow low"},
 		{wire.Intent{Command: "bash", StdinObject: "o"}, "allow medium"},
+		{wire.Intent{Command: "node -e 'console.log(process.argv)' https://example.com"}, "allow medium"},
 		{wire.Intent{Command: "wc", StdinObject: "o"}, "allow low"},
 		{wire.Intent{Command: "xargs env", StdinObject: "o"}, "approve unknown-program"},
 		{wire.Intent{Command: "ls", RiskLevel: wire.RiskMedium}, "allow medium"},

@@ -9,7 +9,7 @@ node nodejs tsx ts-node:
   interprets: code
   operands: script
   options: {code: -e --eval -p --print, text: -r --require --import --loader --env-file}
-  with: {--test: {kind: test, tags: build, operands: read..., interprets: none}, -v: {kind: read}, -c --check: {kind: read}}
+  with: {--test: {kind: test, tags: build, operands: read..., interprets: none}, -e --eval -p --print: {operands: read...}, -v: {kind: read}, -c --check: {kind: read}}
 perl ruby:
   interprets: code
   operands: script
