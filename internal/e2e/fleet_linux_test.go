@@ -121,3 +121,26 @@ func TestNothingRunsWithoutTheLedger(t *testing.T) {
 	stacktest.Must(t, err)
 	equal(t, f.Result(job).Stdout, "ran\n")
 }
+
+func TestLostFramesBecomeAGap(t *testing.T) {
+	s := start(t, stacktest.Options{})
+	s.Sluice("run", "--id", "old", "--", "echo kept")
+	js, err := jetstream.New(s.Conn(keyring.Services, keyring.Dispatcher))
+	stacktest.Must(t, err)
+	frames, err := js.Stream(s.Context(), "SLUICE_FRAMES")
+	stacktest.Must(t, err)
+	stacktest.Eventually(t, "the frames are stored", func() bool {
+		info, err := frames.Info(s.Context())
+		return err == nil && info.State.Msgs == 4
+	})
+	stacktest.Must(t, frames.Purge(s.Context()))
+
+	job, err := s.Client("default").Attach(s.Context(), "old", 1)
+	stacktest.Must(t, err)
+	var seen []any
+	for _, frame := range collect(t, s, job) {
+		seen = append(seen, frame.Seq, frame.Type)
+	}
+	equal(t, fmt.Sprint(seen), "[1 status 2 status 3 gap 4 result]")
+	equal(t, s.Sluice("run", "--id", "old", "--", "echo kept"), "kept\n")
+}
