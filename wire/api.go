@@ -114,6 +114,11 @@ type ErrorReply struct {
 
 // BacklogFull is the error for an intent that JetStream would not store.
 func BacklogFull(agent, cause string) *Error {
+	// Callers have checked the size, so the stream has been closed by a limit that no intent meets.
+	if cause == "message size exceeds maximum allowed" {
+		return &Error{Code: ErrorUnavailable, Message: "the intent was not stored: the ledger is full, and nothing may run unrecorded; " +
+			"an operator must make room, and `sluice audit status` says how"}
+	}
 	return &Error{Code: ErrorUnavailable, Message: fmt.Sprintf(
 		"the intent was not stored (%s): agent %s has too many unfinished jobs, or the store is full; try again when some have ended", cause, agent)}
 }

@@ -73,3 +73,11 @@ type Status struct {
 	// Keys are the public keys whose checkpoints the dispatcher trusts. The first is its own.
 	Keys []string `json:"keys"`
 }
+
+// Seal says how far the chain reaches.
+type Seal struct {
+	// Through is the seq of the last record that is sealed, and Checkpoint of the one that seals it.
+	Through    uint64   `json:"through"`
+	Checkpoint uint64   `json:"checkpoint"`
+	Keys       []string `json:"keys"`
+}

@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strings"
 	"time"
 
@@ -53,21 +52,19 @@ func (j loggedJob) cells() []any {
 
 func newLogCommand(g *globals) *cobra.Command {
 	var query ledger.Query
-	var status, since, until string
+	var status, change, since, until string
 	var operations bool
 	cmd := &cobra.Command{
 		Use:     "log",
 		Short:   "List jobs, newest first",
 		Long:    "List the jobs of every agent, or of the one that --agent names, newest first.",
-		Example: "  sluice log --status denied --since 2h\n  sluice log --operations",
+		Example: "  sluice log --status denied --since 2h\n  sluice log --path src/main.go --change deleted\n  sluice log --operations",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if g.agentGiven {
 				query.Agent = g.agent
 			}
-			if query.Status = wire.Status(strings.ToLower(status)); status != "" && !slices.Contains(wire.Statuses(), query.Status) {
-				return fmt.Errorf("there is no status %q; use one of %v", status, wire.Statuses())
-			}
+			query.Status, query.Change = wire.Status(strings.ToLower(status)), wire.ChangeKind(strings.ToLower(change))
 			if query.Limit < 0 {
 				return fmt.Errorf("--limit must be 0, for all, or more")
 			}
@@ -75,6 +72,9 @@ func newLogCommand(g *globals) *cobra.Command {
 				return err
 			}
 			if operations {
+				if query != (ledger.Query{Since: query.Since, Until: query.Until, Limit: query.Limit}) {
+					return fmt.Errorf("--operations takes only --since, --until and --limit")
+				}
 				rows, err := g.call(cmd.Context(), ops.Operations, query)
 				if err != nil {
 					return err
@@ -89,7 +89,14 @@ func newLogCommand(g *globals) *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&status, "status", "", "only jobs with this status")
 	flags.StringVar(&query.Workspace, "workspace", "", "only jobs in this workspace")
-	flags.StringVar(&since, "since", "", "only from this `time`: 90m, 2d, 2027-01-31 or 2027-01-31T09:00")
+	flags.StringVar(&query.Path, "path", "", "only jobs that changed this file, or one in this folder; from the top of the workspace, or absolute")
+	flags.StringVar(&change, "change", "", "only jobs that made this `kind` of change: added, modified or deleted")
+	flags.StringVar(&query.Command, "command", "", "only commands that hold this `text`, in either case")
+	flags.StringVar(&query.Host, "host", "", "only jobs that asked for, reached or were refused this host")
+	flags.StringVar(&query.Session, "session", "", "only jobs of this session")
+	flags.StringVar(&query.Rule, "rule", "", "only jobs that this rule matched")
+	flags.StringVar(&query.TraceID, "trace", "", "only jobs with this trace `id`")
+	flags.StringVar(&since, "since", "", sinceUsage)
 	flags.StringVar(&until, "until", "", "only up to this `time`")
 	flags.IntVarP(&query.Limit, "limit", "n", 50, "at most this many; 0 for all")
 	flags.BoolVar(&operations, "operations", false, "list what operators did, in place of jobs")

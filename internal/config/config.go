@@ -31,6 +31,7 @@ type Config struct {
 	Output     Output
 	Secrets    Secrets
 	Undo       Undo
+	Audit      Audit
 	Profiles   map[string]Profile
 }
 
@@ -125,6 +126,7 @@ func defaults() *Config {
 		},
 		Output:   Output{LiveLimit: 16 * yamlfile.MiB, ResultLimit: 32 * yamlfile.KiB},
 		Undo:     Undo{MaxAge: yamlfile.Duration(7 * 24 * time.Hour), MaxSize: 5 * yamlfile.GiB},
+		Audit:    defaultAudit(),
 		Profiles: builtinProfiles(),
 	}
 }

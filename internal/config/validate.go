@@ -29,6 +29,7 @@ func (l *loader) validate() {
 	l.validateNATS(c.NATS)
 	l.validateHTTP(&c.HTTP)
 	l.validateTracing(&c.Tracing)
+	l.completeAudit()
 	l.validateDispatcher(c.Dispatcher)
 	l.validateWorker(c.Worker)
 	atLeast(l, "output.live_limit", c.Output.LiveLimit, yamlfile.KiB)

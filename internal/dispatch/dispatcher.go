@@ -16,6 +16,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/sluice/sluice/internal/audit"
 	"github.com/sluice/sluice/internal/bus"
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/frames"
@@ -63,6 +64,7 @@ type Dispatcher struct {
 	registry *registry.Registry
 	redactor *output.Redactor
 	hook     *webhook.Hook
+	auditor  *audit.Auditor
 
 	ctx      context.Context
 	stop     context.CancelFunc
@@ -119,6 +121,9 @@ func (d *Dispatcher) begin(ctx context.Context) error {
 	if err := d.syncIntakes(ctx); err != nil {
 		return err
 	}
+	if err := d.startAudit(ctx); err != nil {
+		return err
+	}
 	return d.serve()
 }
 
@@ -137,6 +142,7 @@ func (d *Dispatcher) Close() {
 	d.intakeMu.Unlock()
 	d.requests.wait()
 	d.tasks.Wait()
+	d.auditor.Close()
 	d.registry.Close()
 }
 

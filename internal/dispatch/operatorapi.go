@@ -20,9 +20,6 @@ import (
 	"github.com/sluice/sluice/wire"
 )
 
-// searchBudget is how long one page of history may take to find.
-const searchBudget = 5 * time.Second
-
 type verbTable map[string]rpc.Handler
 
 func (t verbTable) on[Request, Reply any](verb ops.Verb[Request, Reply], handle func(context.Context, string, Request) (Reply, error)) {
@@ -39,16 +36,7 @@ func listing[Row any](table *registry.Table[Row]) func(context.Context, string, 
 func (d *Dispatcher) operatorVerbs() verbTable {
 	t := verbTable{}
 	d.addConsoleVerbs(t)
-	t.on(ops.Log, func(ctx context.Context, _ string, q ledger.Query) (ledger.Page, error) {
-		if err := checkOptional("agent name", q.Agent); err != nil {
-			return ledger.Page{}, err
-		}
-		return d.ledger.Search(ctx, q, searchBudget)
-	})
-	t.on(ops.Operations, func(ctx context.Context, _ string, q ledger.Query) ([]ledger.Operation, error) {
-		return d.ledger.Operations(ctx, q)
-	})
-	t.on(ops.History, d.history)
+	d.addAuditVerbs(t)
 	t.on(ops.RawDiff, func(ctx context.Context, operator string, order workorder.Diff) (wire.DiffReply, error) {
 		if order.Raw = true; order.Offset == 0 {
 			if err := d.audit(ctx, operator, string(ops.RawDiff), order.Agent+"/"+order.ID, ""); err != nil {
@@ -121,14 +109,6 @@ func (d *Dispatcher) checkAgent(name string) error {
 		return rpc.Errorf(wire.ErrorNotFound, "there is no agent %.64q; `sluice agent list` shows them", name)
 	}
 	return nil
-}
-
-func (d *Dispatcher) history(ctx context.Context, _ string, job ops.Job) ([]ledger.Event, error) {
-	event, err := d.lookup(ctx, job.Agent, job.ID)
-	if err != nil || event.Step == 0 {
-		return []ledger.Event{event}, err
-	}
-	return d.ledger.History(ctx, job.Agent, job.ID)
 }
 
 func (d *Dispatcher) pause(ctx context.Context, operator string, pause registry.Pause) (ops.None, error) {

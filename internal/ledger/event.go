@@ -156,6 +156,8 @@ type Outcome struct {
 	DurationMS int64             `json:"duration_ms"`
 	// StdoutObject names the object that has the standard output.
 	StdoutObject string `json:"stdout_object,omitzero"`
+	// Unlisted covers the changes that Changes has no room for. See [Condense].
+	Unlisted []wire.Change `json:"unlisted,omitempty"`
 	// CPUMS and PeakMemory (in bytes) are the resources used, as far as the backend can tell.
 	CPUMS      int64 `json:"cpu_ms,omitzero"`
 	PeakMemory int64 `json:"peak_memory,omitzero"`

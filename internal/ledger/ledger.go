@@ -27,6 +27,8 @@ var (
 	ErrLost = errors.New("the job has moved on")
 	// ErrUnknown means that the ledger has no such job.
 	ErrUnknown = errors.New("no such job")
+	// ErrNewer means that a record has a format which this code does not know.
+	ErrNewer = errors.New("it is from a newer Sluice; upgrade this one")
 )
 
 // Ledger reads and appends events. It is safe for concurrent use.
@@ -38,7 +40,10 @@ type Ledger struct {
 // New returns the ledger on a bus.
 func New(b *bus.Bus) *Ledger { return &Ledger{js: b.JS, stream: b.Ledger} }
 
-func jobSubject(agent, id string) string { return "sluice.ledger.job." + agent + "." + id }
+const jobPrefix = "sluice.ledger.job."
+
+// JobSubject is where a job's events are stored.
+func JobSubject(agent, id string) string { return jobPrefix + agent + "." + id }
 
 // Append stores an event from [Event.Next] and sets its Revision. It keeps trying until the event
 // is stored, it has lost ([ErrLost]) or ctx ends, in which case the event may yet be stored.
@@ -68,7 +73,7 @@ func (l *Ledger) Append(ctx context.Context, event *Event) error {
 func (l *Ledger) attempt(ctx context.Context, event *Event, data []byte, unsure bool) error {
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
-	subject := jobSubject(event.Agent, event.ID)
+	subject := JobSubject(event.Agent, event.ID)
 	ack, err := l.js.Publish(ctx, subject, data, jetstream.WithExpectLastSequencePerSubject(event.Revision))
 	if err == nil {
 		event.Revision = ack.Sequence
@@ -93,14 +98,14 @@ func (l *Ledger) attempt(ctx context.Context, event *Event, data []byte, unsure 
 
 // Last returns a job's state, or [ErrUnknown].
 func (l *Ledger) Last(ctx context.Context, agent, id string) (Event, error) {
-	return decode(l.stream.GetLastMsgForSubject(ctx, jobSubject(agent, id)))
+	return decode(l.stream.GetLastMsgForSubject(ctx, JobSubject(agent, id)))
 }
 
-// History returns a job's events in order, or [ErrUnknown].
+// History returns those of a job's events that the ledger still holds, in order, or [ErrUnknown].
 func (l *Ledger) History(ctx context.Context, agent, id string) ([]Event, error) {
 	var events []Event
 	for from := uint64(1); ; {
-		event, err := decode(l.stream.GetMsg(ctx, from, jetstream.WithGetMsgSubject(jobSubject(agent, id))))
+		event, err := decode(l.stream.GetMsg(ctx, from, jetstream.WithGetMsgSubject(JobSubject(agent, id))))
 		if errors.Is(err, ErrUnknown) && len(events) > 0 {
 			return events, nil
 		}
@@ -108,6 +113,17 @@ func (l *Ledger) History(ctx context.Context, agent, id string) ([]Event, error)
 			return nil, err
 		}
 		events, from = append(events, event), event.Revision+1
+	}
+}
+
+// FirstAppliedAfter returns the next job of the same agent that changed the same workspace.
+func (l *Ledger) FirstAppliedAfter(ctx context.Context, job Event) (Event, error) {
+	for from := job.Revision + 1; ; {
+		event, err := decode(l.stream.GetMsg(ctx, from, jetstream.WithGetMsgSubject(JobSubject(job.Agent, "*"))))
+		if err != nil || event.Applied() && event.Workspace == job.Workspace {
+			return event, err
+		}
+		from = event.Revision + 1
 	}
 }
 
@@ -125,7 +141,7 @@ func decodeEvent(data []byte, revision uint64) (Event, error) {
 	event := Event{Revision: revision}
 	err := json.Unmarshal(data, &event)
 	if event.Version > formatVersion {
-		return Event{}, fmt.Errorf("ledger event %d has format %d, from a newer Sluice; upgrade this one", revision, event.Version)
+		return Event{}, fmt.Errorf("ledger event %d has format %d: %w", revision, event.Version, ErrNewer)
 	}
 	if err != nil {
 		return Event{}, fmt.Errorf("ledger event %d: %w", revision, err)

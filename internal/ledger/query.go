@@ -2,24 +2,24 @@ package ledger
 
 import (
 	"cmp"
-	"context"
-	"errors"
+	"encoding/json/v2"
+	"fmt"
+	"net"
+	"path"
 	"slices"
+	"strings"
 	"time"
 
-	"github.com/nats-io/nats.go/jetstream"
-
+	"github.com/sluice/sluice/internal/intent"
 	"github.com/sluice/sluice/wire"
 )
 
-// JetStream reads only forwards, so a search walks back through windows that grow between these sizes.
 const (
-	firstWindow = 256
-	lastWindow  = 32 << 10
+	// MaxPage bounds the jobs in one [Page].
+	MaxPage = 1000
+	// maxFilterBytes bounds each text in a [Query].
+	maxFilterBytes = 4096
 )
-
-// MaxPage bounds the jobs in one [Page].
-const MaxPage = 1000
 
 // Query selects jobs. A zero field selects all.
 type Query struct {
@@ -47,142 +47,137 @@ type Query struct {
 // Page is some jobs, newest first, each as its last event without output or change list.
 type Page struct {
 	Jobs []Event `json:"jobs"`
-	// Next is zero when there are no older jobs.
+	// Next is zero when there are no older jobs. A page can be short, or empty, and still have one.
 	Next uint64 `json:"next,omitzero"`
 }
 
-func (q Query) matches(e Event) bool {
-	return (q.Status == "" || e.Status == q.Status) && (q.Workspace == "" || e.Workspace == q.Workspace) &&
-		!e.Submitted.Before(q.Since) && (q.Until.IsZero() || !e.Submitted.After(q.Until))
+// Normalise returns the query in the form that its other methods need, or says what is wrong with it.
+func (q Query) Normalise() (Query, error) {
+	for _, text := range []string{q.Workspace, q.Path, q.Command, q.Host, q.Session, q.Rule, q.TraceID} {
+		if len(text) > maxFilterBytes {
+			return q, fmt.Errorf("a filter may hold at most %d bytes", maxFilterBytes)
+		}
+	}
+	if q.Path = path.Clean(q.Path); q.Path == "/workspace" || strings.HasPrefix(q.Path, "/workspace/") {
+		q.Path = path.Clean("." + strings.TrimPrefix(q.Path, "/workspace"))
+	}
+	if q.Path == "." {
+		q.Path = ""
+	}
+	q.Command, q.Host, q.TraceID = lowerASCII(q.Command), strings.ToLower(q.Host), strings.ToLower(q.TraceID)
+	q.Limit = min(cmp.Or(q.Limit, MaxPage), MaxPage)
+	switch kinds := []wire.ChangeKind{wire.Added, wire.Modified, wire.Deleted}; {
+	case q.Status != "" && !slices.Contains(wire.Statuses(), q.Status):
+		return q, fmt.Errorf("there is no status %.64q; use one of %v", q.Status, wire.Statuses())
+	case q.Change != "" && !slices.Contains(kinds, q.Change):
+		return q, fmt.Errorf("there is no kind of change %.64q; use one of %v", q.Change, kinds)
+	case path.IsAbs(q.Path) || strings.HasPrefix(q.Path+"/", "../"):
+		return q, fmt.Errorf("%.200q is in no workspace; give the path from the top of one", q.Path)
+	case q.Limit < 0:
+		return q, fmt.Errorf("the limit cannot be negative, and is %d", q.Limit)
+	case q.Agent != "":
+		return q, wire.CheckName("agent name", q.Agent)
+	}
+	return q, nil
 }
 
-// Search returns the newest jobs that match. It returns a short page rather than run past budget.
-func (l *Ledger) Search(ctx context.Context, q Query, budget time.Duration) (Page, error) {
-	var page Page
-	first, last, err := l.bounds(ctx)
+// lowerASCII folds case as ClickHouse's positionCaseInsensitive does.
+func lowerASCII(text string) string {
+	lower := []byte(text)
+	for i, c := range lower {
+		if 'A' <= c && c <= 'Z' {
+			lower[i] = c - 'A' + 'a'
+		}
+	}
+	return string(lower)
+}
+
+// Spans reports whether a moment lies between Since and Until.
+func (q Query) Spans(moment time.Time) bool {
+	return !moment.Before(q.Since) && (q.Until.IsZero() || !moment.After(q.Until))
+}
+
+// MatchesFirst checks the conditions that a job's first event settles.
+func (q Query) MatchesFirst(e Event) bool {
+	if !wanted(q.Agent, e.Agent) || !wanted(q.TraceID, e.TraceID) || !q.Spans(e.Submitted) {
+		return false
+	}
+	if q.Command == "" && q.Session == "" {
+		return true
+	}
+	in, command := e.Sent()
+	return wanted(q.Session, in.Session) && strings.Contains(lowerASCII(command), q.Command)
+}
+
+// MatchesLast checks the conditions on a job's state.
+func (q Query) MatchesLast(e Event) bool {
+	return wanted(q.Status, e.Status) && wanted(q.Workspace, e.Workspace) &&
+		(q.Rule == "" || slices.Contains(e.Rules, q.Rule)) &&
+		(q.Host == "" || slices.Contains(slices.Concat(e.Hosts, e.Reached(), e.Refused()), q.Host)) &&
+		(q.Path == "" && q.Change == "" || slices.ContainsFunc(e.AllChanges(), q.matchesChange))
+}
+
+func wanted[T ~string](filter, value T) bool { return filter == "" || filter == value }
+
+func (q Query) matchesChange(c wire.Change) bool {
+	folder, many := strings.CutSuffix(c.Path, Many)
+	return wanted(q.Change, c.Change) && (q.Path == "" || strings.HasPrefix(c.Path+"/", q.Path+"/") ||
+		many && (folder == "" || strings.HasSuffix(folder, "/")) && strings.HasPrefix(q.Path, folder))
+}
+
+// Sent returns the intent that a job's first event holds, and its command. Of an invalid intent
+// it returns what can be read, and its whole text may stand for the command.
+func (e Event) Sent() (wire.Intent, string) {
+	in, err := intent.Parse([]byte(e.Intent))
 	if err != nil {
-		return page, err
+		in = wire.Intent{}
+		_ = json.Unmarshal([]byte(e.Intent), &in)
+		return in, cmp.Or(in.Command, e.Intent)
 	}
-	if q.Before > 0 {
-		last = min(last, q.Before-1)
-	}
-	limit, deadline := min(cmp.Or(q.Limit, MaxPage), MaxPage), time.Now().Add(budget)
-	latest := map[[2]string]Event{}
-	for size := uint64(firstWindow); last >= first; size = min(size*2, lastWindow) {
-		if time.Now().After(deadline) {
-			page.Next = last + 1
-			break
-		}
-		from := max(first, last-min(last, size-1))
-		window, err := l.briefs(ctx, cmp.Or(q.Agent, "*"), from, last)
-		if err != nil {
-			return page, err
-		}
-		for _, event := range slices.Backward(window) {
-			key := [2]string{event.Agent, event.ID}
-			if _, seen := latest[key]; !seen {
-				latest[key] = event
-			}
-			if event.Step > 1 {
-				continue
-			}
-			if event.Time.Before(q.Since) {
-				return page, nil
-			}
-			state := latest[key]
-			delete(latest, key)
-			if q.Before > 0 && !state.Status.Final() { // its later events were on an earlier page
-				if state, err = l.Last(ctx, event.Agent, event.ID); err != nil {
-					return page, err
-				}
-			}
-			if q.matches(state) {
-				page.Jobs = append(page.Jobs, state.Brief())
-			}
-			if len(page.Jobs) >= limit {
-				page.Next = event.Revision
-				return page, nil
-			}
-		}
-		last = from - 1
-	}
-	return page, nil
+	return in, intent.Describe(in)
 }
 
-// FirstAppliedAfter returns the next job of the same agent that changed the same workspace.
-func (l *Ledger) FirstAppliedAfter(ctx context.Context, job Event) (Event, error) {
-	for from := job.Revision + 1; ; {
-		event, err := decode(l.stream.GetMsg(ctx, from, jetstream.WithGetMsgSubject(jobSubject(job.Agent, "*"))))
-		if err != nil || event.Applied() && event.Workspace == job.Workspace {
-			return event, err
-		}
-		from = event.Revision + 1
+// AllChanges returns the job's listed changes, and those that stand for the rest.
+func (e Event) AllChanges() []wire.Change {
+	if e.Outcome == nil {
+		return nil
 	}
+	return slices.Concat(e.Outcome.Changes, e.Outcome.Unlisted)
+}
+
+// Reached returns the hosts that the proxy let the job dial.
+func (e Event) Reached() []string {
+	var hosts []string
+	for _, address := range e.Dialled {
+		if host, _, err := net.SplitHostPort(address); err == nil {
+			hosts = append(hosts, host)
+		}
+	}
+	return e.withConnections(hosts, true)
+}
+
+// Refused returns the hosts that the proxy kept the job from.
+func (e Event) Refused() []string { return e.withConnections(nil, false) }
+
+func (e Event) withConnections(hosts []string, allowed bool) []string {
+	if e.Outcome != nil {
+		for _, c := range e.Outcome.Connections {
+			if c.Allowed == allowed {
+				hosts = append(hosts, c.Host)
+			}
+		}
+	}
+	slices.Sort(hosts)
+	return slices.Compact(hosts)
 }
 
 // Brief returns e without its long texts and lists.
 func (e Event) Brief() Event {
-	e.Intent = ""
+	e.Intent, e.HostOutput, e.Dialled = "", nil, nil
 	if e.Outcome != nil {
 		outcome := *e.Outcome
-		outcome.Stdout, outcome.Stderr, outcome.Changes = "", "", nil
+		outcome.Stdout, outcome.Stderr, outcome.Changes, outcome.Unlisted, outcome.Connections = "", "", nil, nil, nil
 		e.Outcome = &outcome
 	}
 	return e
-}
-
-func (l *Ledger) briefs(ctx context.Context, agent string, from, through uint64) ([]Event, error) {
-	var events []Event
-	err := l.scan(ctx, jobSubject(agent, "*"), from, through, func(data []byte, revision uint64) error {
-		event, err := decodeEvent(data, revision)
-		events = append(events, event.Brief())
-		return err
-	})
-	return events, err
-}
-
-func (l *Ledger) bounds(ctx context.Context) (first, last uint64, err error) {
-	// A fresh handle, since Info on the shared one would race with its readers.
-	stream, err := l.js.Stream(ctx, l.stream.CachedInfo().Config.Name)
-	if err != nil {
-		return 0, 0, err
-	}
-	state := stream.CachedInfo().State
-	return max(state.FirstSeq, 1), state.LastSeq, nil
-}
-
-// scan visits the stored messages on subject whose sequence is in [from, through].
-func (l *Ledger) scan(ctx context.Context, subject string, from, through uint64, visit func([]byte, uint64) error) error {
-	consumer, err := l.stream.CreateConsumer(ctx, jetstream.ConsumerConfig{
-		FilterSubject: subject, DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: from,
-		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: time.Minute,
-	})
-	if err != nil {
-		return err
-	}
-	defer l.stream.DeleteConsumer(ctx, consumer.CachedInfo().Name) //nolint:errcheck // it also expires
-	if consumer.CachedInfo().NumPending == 0 {
-		return nil
-	}
-	messages, err := consumer.Messages(jetstream.PullMaxMessages(firstWindow))
-	if err != nil {
-		return err
-	}
-	defer messages.Stop()
-	for expected := uint64(1); ; expected++ {
-		msg, err := messages.Next(jetstream.NextContext(ctx))
-		if err != nil {
-			return err
-		}
-		meta, err := msg.Metadata()
-		if err != nil || meta.Sequence.Stream > through {
-			return err
-		}
-		if meta.Sequence.Consumer != expected {
-			return errors.New("the connection dropped part of the ledger; try again")
-		}
-		if err := visit(msg.Data(), meta.Sequence.Stream); err != nil || meta.NumPending == 0 {
-			return err
-		}
-	}
 }

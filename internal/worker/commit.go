@@ -111,10 +111,17 @@ func (j *job) list(txn *workspace.Txn) {
 		if len(j.outcome.Changes) == maxListedChanges {
 			break
 		}
-		change.Path, _ = j.worker.redactor.String(change.Path)
-		change.Path = textsafe.Shorten(change.Path, maxPathBytes)
-		j.outcome.Changes = append(j.outcome.Changes, change)
+		j.outcome.Changes = append(j.outcome.Changes, j.shown(change))
 	}
+	for _, change := range ledger.Condense(txn.Changes(), maxListedChanges) {
+		j.outcome.Unlisted = append(j.outcome.Unlisted, j.shown(change))
+	}
+}
+
+func (j *job) shown(change wire.Change) wire.Change {
+	change.Path, _ = j.worker.redactor.String(change.Path)
+	change.Path = textsafe.Shorten(change.Path, maxPathBytes)
+	return change
 }
 
 func listPaths(paths []string) string {
