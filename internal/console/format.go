@@ -105,10 +105,10 @@ func percent(part, whole float64) string {
 
 func size(bytes any) string {
 	n, units := number(bytes), []string{"B", "KiB", "MiB", "GiB", "TiB"}
-	for n >= 1000 && len(units) > 1 {
+	for n >= 1024 && len(units) > 1 {
 		n, units = n/1024, units[1:]
 	}
-	return strconv.FormatFloat(n, 'g', 3, 64) + " " + units[0]
+	return strings.TrimSuffix(fmt.Sprintf("%.1f", n), ".0") + " " + units[0]
 }
 
 func duration(d time.Duration) string {

@@ -1,0 +1,71 @@
+package console
+
+import (
+	"reflect"
+	"testing"
+	"time"
+
+	"github.com/sluice/sluice/internal/approval"
+	"github.com/sluice/sluice/internal/audit"
+	"github.com/sluice/sluice/internal/ops"
+	"github.com/sluice/sluice/wire"
+)
+
+func TestContentCannotPassForAHeader(t *testing.T) {
+	got := layOut(ops.Job{}, approval.Patch{Diff: `diff --git a/a b b/a b
+--- a/a b
++++ b/a b
+@@ -7,2 +9,3 @@
+--- a/other
++++ b/other
++diff --git a/other b/other
+ # Empty folder added: other
+# Binary file added: logo.png (9 bytes)
+# diff --git a/.git/config b/.git/config
+# old mode 100644
+# @@ -0,0 +1 @@
+# +Text
+`})
+	want := &patch{Notes: []string{"Binary file added: logo.png (9 bytes)"}, Files: []*patchFile{
+		{"a b", 2, 1, []patchLine{
+			{"hunk", 0, 0, "@@ -7,2 +9,3 @@"}, {"remove", 7, 0, "--- a/other"}, {"add", 0, 9, "+++ b/other"},
+			{"add", 0, 10, "+diff --git a/other b/other"}, {"same", 8, 11, " # Empty folder added: other"},
+		}},
+		{".git/config", 1, 0, []patchLine{{"note", 0, 0, "old mode 100644"}, {"hunk", 0, 0, "@@ -0,0 +1 @@"}, {"add", 0, 1, "+Text"}}},
+	}}
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v with %+v", got, got.Files[0])
+	}
+}
+
+func TestBarsStackToTheScale(t *testing.T) {
+	start := time.Date(2027, 1, 5, 0, 0, 0, 0, time.UTC)
+	every := map[wire.Status]uint64{}
+	for _, status := range wire.Statuses() {
+		every[status] = 1
+	}
+	c := chartsPage{StepSeconds: 3600, Volume: []audit.Bucket{
+		{Start: start, Jobs: map[wire.Status]uint64{wire.StatusCompleted: 45, wire.StatusDenied: 6}}, {Start: start.Add(time.Hour), Jobs: every},
+	}}
+	c.drawVolume()
+	got := []any{c.Total, c.Scale, c.Ticks, c.Columns[0].Blocks, c.Columns[1].X}
+	want := []any{
+		uint64(51 + len(every)), []uint64{60, 30, 0}, []string{"00:00", "00:30", "01:00", "01:30", "02:00"},
+		[]block{{"good", "25.00%", "75.00%"}, {"refused", "15.00%", "10.00%"}}, "55.00%",
+	}
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func TestFormats(t *testing.T) {
+	for got, want := range map[string]string{
+		count(999): "999", count(uint64(1234567)): "1,234,567", size(999): "999 B", size(1536): "1.5 KiB", size(1023900): "999.9 KiB",
+		size(int64(10 << 30)): "10 GiB", duration(-time.Second): "0 ms", duration(1500 * time.Microsecond): "1.5 ms",
+		duration(61 * time.Minute): "1 h 1 min", plural(1, "job"): "1 job", percent(0, 0): "0.00%",
+	} {
+		if got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+}
