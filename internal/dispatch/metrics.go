@@ -51,7 +51,7 @@ func (d *Dispatcher) Fleet(ctx context.Context) (metrics.Fleet, error) {
 		return metrics.Fleet{}, err
 	}
 	open, err := d.countOpen(ctx, "", ops.None{})
-	return metrics.Fleet{Workers: d.workers(""), Open: open, Pauses: len(d.registry.Pauses.Values())}, err
+	return metrics.Fleet{Workers: d.workers(""), Open: open, Pauses: len(d.registry.Pauses.Values()), Audit: d.AuditStatus()}, err
 }
 
 func (d *Dispatcher) countOpen(ctx context.Context, _ string, _ ops.None) ([]ops.OpenJobs, error) {

@@ -6,6 +6,7 @@ import (
 	"runtime/metrics"
 	"time"
 
+	"github.com/sluice/sluice/internal/audit"
 	"github.com/sluice/sluice/internal/ops"
 	"github.com/sluice/sluice/internal/registry"
 	"github.com/sluice/sluice/wire"
@@ -16,6 +17,7 @@ type Fleet struct {
 	Workers []registry.Worker
 	Open    []ops.OpenJobs
 	Pauses  int
+	Audit   audit.Status
 }
 
 // WorkerLoad is what a worker is doing.
@@ -56,6 +58,7 @@ func (s *Set) WatchFleet(read func(context.Context) (Fleet, error)) {
 			out.gauge("sluice_pauses", "Pauses in force.", fleet.Pauses)
 			out.workers(fleet.Workers)
 			out.queues(fleet.Open)
+			out.record(fleet.Audit)
 		}
 	})
 }
@@ -94,6 +97,13 @@ func (s *scrape) queues(open []ops.OpenJobs) {
 	waiting, oldest := ops.Tally(open, wire.StatusAwaitingApproval)
 	s.gauge("sluice_approvals_waiting", "Jobs that await approval.", waiting)
 	s.gauge("sluice_approvals_oldest_seconds", "Longest present wait for approval.", age(oldest))
+}
+
+func (s *scrape) record(status audit.Status) {
+	s.gauge("sluice_audit_lag_events", "Events that ClickHouse lacks or, without it, that no checkpoint covers.", status.LagEvents)
+	s.gauge("sluice_audit_lag_seconds", "Age of the oldest of those events.", status.LagSeconds)
+	s.gauge("sluice_ledger_bytes", "Size of the ledger.", status.LedgerBytes)
+	s.gauge("sluice_ledger_limit_bytes", "Size of the ledger at which new intents are refused.", status.LedgerLimit)
 }
 
 // age is zero for the zero time.
