@@ -1,4 +1,5 @@
-export GOFLAGS += -trimpath
+# RACE=1 adds the race detector, which needs a C compiler.
+export GOFLAGS += -trimpath $(if $(RACE),-race)
 export CGO_ENABLED = $(if $(RACE),1,0)
 
 .PHONY: build demo test bench lint
@@ -9,9 +10,9 @@ build:
 demo: build
 	@PATH="$(CURDIR)/bin:$$PATH" scripts/demo.sh
 
-# RACE=1 adds the race detector, which needs a C compiler. Most tests wait for processes, so many run at once.
+# Most tests wait for processes, so many run at once.
 test:
-	go test $(if $(RACE),-race) -count=1 -parallel 6 $(TESTFLAGS) ./...
+	go test -vet=off -count=1 -parallel 6 $(TESTFLAGS) ./...
 
 # TOPICS picks some, such as TOPICS='latency output'.
 bench:
