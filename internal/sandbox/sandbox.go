@@ -25,6 +25,12 @@ var (
 	ErrBadCommand = errors.New("bad command")
 )
 
+// Errors of a sandbox or backend that is used out of turn.
+var (
+	ErrUsed   = errors.New("the sandbox was already used or closed")
+	ErrClosed = errors.New("the sandbox backend is closed")
+)
+
 // Limit names one resource bound, as a config file spells it.
 type Limit string
 
@@ -50,6 +56,17 @@ type Profile struct {
 	Writes int64
 	// ReadOnly lists host paths to show beside the system folders and toolchains.
 	ReadOnly []string
+	// Image, if set, takes the place of the system folders and toolchains.
+	Image *Image
+}
+
+// Image is an OCI image that has been unpacked.
+type Image struct {
+	// Dir is the host folder with its files, with symlinks resolved.
+	Dir string
+	// Bash is where bash is, inside it.
+	Bash string
+	Env  map[string]string
 }
 
 // Spec describes a sandbox that can be built before its command is known.
@@ -141,4 +158,21 @@ type Backend interface {
 	Prepare(ctx context.Context, spec Spec) (Sandbox, error)
 	// Close ends every sandbox and leaves no process, mount or cgroup.
 	Close() error
+}
+
+// Dependent is a [Backend] that needs a service, which can go away and come back.
+type Dependent interface {
+	// Down says why no sandbox can be built now, or is nil.
+	Down() error
+	// Changed gets a value after Down has changed. It has one reader.
+	Changed() <-chan struct{}
+}
+
+// Check is one finding about the host.
+type Check struct {
+	Name string
+	OK   bool
+	// Required is set if jobs cannot run without it.
+	Required    bool
+	Detail, Fix string
 }

@@ -1,15 +1,13 @@
 package native
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"os"
 	"os/exec"
-	"path/filepath"
-	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -17,32 +15,27 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/internal/sandbox"
-	"github.com/sluice/sluice/internal/sandbox/guest"
+	"github.com/sluice/sluice/internal/sandbox/confine"
+	"github.com/sluice/sluice/internal/sandbox/fdio"
+	"github.com/sluice/sluice/internal/sandbox/idmap"
 	"github.com/sluice/sluice/internal/sandbox/native/cgroup"
-	"github.com/sluice/sluice/internal/sandbox/pathset"
-	"github.com/sluice/sluice/internal/sandbox/toolchain"
+	"github.com/sluice/sluice/internal/sandbox/view"
 )
 
 // zygoteStartTimeout ends the wait for a program that does not call [Init].
 const zygoteStartTimeout = 30 * time.Second
 
-var errClosed = errors.New("the sandbox backend is closed")
-
 // Options configures a [Backend].
 type Options struct {
-	// Hidden lists files and folders that no sandbox may see, wherever they lie. A workspace
-	// or cache inside a hidden folder is still shown, since its Spec names it.
-	Hidden []string
-	// Environ is the worker's environment. It only serves to find toolchains.
-	Environ []string
-	Log     *slog.Logger
+	// Hidden and Environ are as for [view.NewHost].
+	Hidden, Environ []string
+	Log             *slog.Logger
 }
 
 // Backend builds native sandboxes.
 type Backend struct {
 	config  config
-	hidden  []string
-	tools   toolchain.Set
+	host    *view.Host
 	cgroups *cgroup.Tree
 	log     *slog.Logger
 
@@ -53,7 +46,7 @@ type Backend struct {
 
 // New starts a backend. Its error says how to fix a host that cannot isolate commands.
 func New(opts Options) (*Backend, error) {
-	return newBackend(opts, cgroup.Open(), landlockVersion())
+	return newBackend(opts, cgroup.Open(), confine.LandlockVersion())
 }
 
 func newBackend(opts Options, cgroups *cgroup.Tree, landlock int) (_ *Backend, err error) {
@@ -62,46 +55,15 @@ func newBackend(opts Options, cgroups *cgroup.Tree, landlock int) (_ *Backend, e
 			err = errors.Join(err, cgroups.Close())
 		}
 	}()
-	b := &Backend{tools: toolchain.Discover(opts.Environ), cgroups: cgroups, log: opts.Log}
-	if b.log == nil {
-		b.log = slog.New(slog.DiscardHandler)
-	}
-	for _, path := range slices.Concat(opts.Hidden, b.tools.Secrets) {
-		if path == "" {
-			continue
-		}
-		if path, err = filepath.Abs(path); err != nil {
-			return nil, err
-		}
-		b.hidden = append(b.hidden, path)
-	}
-	bash, err := findBash(b.tools)
-	if err != nil {
+	b := &Backend{cgroups: cgroups, log: cmp.Or(opts.Log, slog.New(slog.DiscardHandler))}
+	if b.host, err = view.NewHost(opts.Hidden, opts.Environ); err != nil {
 		return nil, err
 	}
-	env := guest.Env()
-	maps.Copy(env, b.tools.Env)
-	// The real PATH comes with the command. While it starts, bash must not search the
-	// workspace: an overlay would remember the misses after the host had added the files.
-	env["PATH"], env["SHELL"], env["BASH_ENV"] = filepath.Dir(bash), bash, startupFile
-	b.config = config{Bash: bash, Entries: b.tools.Entries, Cgroups: cgroups.Hierarchies, IDs: availableIDs(), Landlock: landlock}
-	for _, name := range slices.Sorted(maps.Keys(env)) {
-		b.config.Env = append(b.config.Env, name+"="+env[name])
-	}
+	b.config = config{Entries: b.host.Tools.Entries, Cgroups: cgroups.Hierarchies, IDs: idmap.Available(), Landlock: landlock}
 	if b.zygote, err = startZygote(b.config); err != nil {
 		return nil, err
 	}
 	return b, nil
-}
-
-// findBash prefers the system's bash to one that a job could have put on PATH.
-func findBash(tools toolchain.Set) (string, error) {
-	for _, dir := range append([]string{"/bin", "/usr/bin"}, tools.Path...) {
-		if path, err := exec.LookPath(filepath.Join(dir, "bash")); err == nil && pathset.Covers(tools.Entries, path) {
-			return path, nil
-		}
-	}
-	return "", errors.New("bash was not found: " + fixBash)
 }
 
 // Name returns "native".
@@ -120,7 +82,7 @@ func (b *Backend) prepare(ctx context.Context, spec sandbox.Spec) (*box, error) 
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	req, stamps, err := b.plan(spec)
+	req, stamps, err := b.host.Plan(spec, b.config.IDs > 0)
 	if err != nil {
 		return nil, err
 	}
@@ -129,7 +91,7 @@ func (b *Backend) prepare(ctx context.Context, spec sandbox.Spec) (*box, error) 
 		if err != nil {
 			return nil, err
 		}
-		s := &box{backend: b, request: req, stamps: stamps}
+		s := &box{backend: b, Plan: req, stamps: stamps}
 		// A zygote that was killed a moment ago shows only when it fails to answer.
 		if err = s.connect(ctx, z); err == nil {
 			return s, nil
@@ -144,7 +106,7 @@ func (b *Backend) liveZygote() (*zygoteProcess, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.closed {
-		return nil, errClosed
+		return nil, sandbox.ErrClosed
 	}
 	select {
 	case <-b.zygote.ended:
@@ -182,11 +144,11 @@ type zygoteProcess struct {
 }
 
 func startZygote(cfg config) (*zygoteProcess, error) {
-	ours, theirs, err := socketPair()
+	ours, theirs, err := fdio.SocketPair()
 	if err != nil {
 		return nil, err
 	}
-	z := &zygoteProcess{socket: pollable(ours, "zygote"), ended: make(chan struct{})}
+	z := &zygoteProcess{socket: fdio.Pollable(ours, "zygote"), ended: make(chan struct{})}
 	inherited := os.NewFile(uintptr(theirs), "worker")
 	attr := asNamespaceRoot()
 	if cfg.IDs > 0 {

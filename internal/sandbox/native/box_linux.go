@@ -2,6 +2,7 @@ package native
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
@@ -10,6 +11,13 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sluice/sluice/internal/sandbox"
+	"github.com/sluice/sluice/internal/sandbox/fdio"
+	"github.com/sluice/sluice/internal/sandbox/native/cgroup"
+	"github.com/sluice/sluice/internal/sandbox/portal"
+	"github.com/sluice/sluice/internal/sandbox/view"
+	"github.com/sluice/sluice/internal/sandbox/warm"
 )
 
 var errZygoteGone = errors.New("the sandbox zygote ended")
@@ -17,14 +25,13 @@ var errZygoteGone = errors.New("the sandbox zygote ended")
 // box is the worker's side of one sandbox.
 type box struct {
 	backend *Backend
-	request
-	stamps map[string]stamp
-	path   string
+	view.Plan
+	stamps view.Stamps
+	shell  warm.Shell
 
 	zygote *os.File
-	// files are the descriptors of the reply, and argument is its Argument.
-	files    [fdCount]*os.File
-	argument int64
+	// files are the descriptors of the reply.
+	files [fdCount]*os.File
 
 	used      atomic.Bool
 	closeOnce sync.Once
@@ -32,14 +39,14 @@ type box struct {
 
 // connect asks z for the sandbox and waits for it.
 func (s *box) connect(ctx context.Context, z *zygoteProcess) error {
-	ours, theirs, err := socketPair()
+	ours, theirs, err := fdio.SocketPair()
 	if err != nil {
 		return err
 	}
-	s.zygote = pollable(ours, "sandbox")
-	err = z.send(s.request, theirs)
+	s.zygote = fdio.Pollable(ours, "sandbox")
+	err = z.send(s.Plan, theirs)
 	unix.Close(theirs)
-	s.path = s.backend.searchPath(s.request)
+	path := s.backend.host.SearchPath(s.Plan)
 
 	var answer reply
 	var fds []int
@@ -49,12 +56,18 @@ func (s *box) connect(ctx context.Context, z *zygoteProcess) error {
 	}
 	for i, fd := range fds {
 		if i <= fdStderr {
-			s.files[i] = pollable(fd, "sandbox pipe")
+			s.files[i] = fdio.Pollable(fd, "sandbox pipe")
 		} else {
 			s.files[i] = os.NewFile(uintptr(fd), "sandbox")
 		}
 	}
-	s.argument = answer.Argument
+	s.shell = warm.Shell{
+		Plan: &s.Plan, Path: path, Argument: answer.Argument, Memory: s.files[fdMemory], Report: s.files[fdReport],
+		Prelude: s.files[fdPrelude], Stdin: s.files[fdStdin], Stdout: s.files[fdStdout], Stderr: s.files[fdStderr],
+	}
+	if _, ok := cgroup.Find(s.backend.config.Cgroups, cgroup.Memory); !ok {
+		s.shell.PolledProc = s.files[fdProc]
+	}
 	switch {
 	case !stop():
 		err = context.Cause(ctx)
@@ -68,41 +81,60 @@ func (s *box) connect(ctx context.Context, z *zygoteProcess) error {
 	return errors.Join(err, s.Close())
 }
 
-// Usable also notices a hidden path that has appeared or been replaced, and so has no mask.
-func (s *box) Usable() bool {
-	if s.used.Load() || hasEvent(s.zygote, unix.POLLIN|unix.POLLHUP|unix.POLLERR) {
-		return false
+// Run hands the command to the waiting shell.
+func (s *box) Run(ctx context.Context, cmd sandbox.Command) (sandbox.Exit, error) {
+	if s.used.Swap(true) {
+		return sandbox.Exit{}, sandbox.ErrUsed
 	}
-	for path, before := range s.stamps {
-		if now, _ := stampOf(path); now != before {
-			return false
+	if len(cmd.Portals) > 0 {
+		stop, err := portal.Serve(cmd.Portals, s.listen)
+		if err != nil {
+			return sandbox.Exit{}, err
 		}
+		defer stop()
 	}
-	return true
+	return s.shell.Run(ctx, cmd, s)
 }
 
-// hasEvent reports whether file has one of the events now, or is closed.
-func hasEvent(file *os.File, events int16) bool {
-	var now int16
-	return withFD(file, func(fd int) error { now = pending(fd); return nil }) != nil || now&events != 0
+func (s *box) Usable() bool {
+	return !s.used.Load() && !fdio.HasEvent(s.zygote, unix.POLLIN|unix.POLLHUP|unix.POLLERR) && s.stamps.Hold()
 }
 
-// kill ends every process of the sandbox, without waiting.
-func (s *box) kill() {
+// Ending waits for the zygote's word.
+func (s *box) Ending() (end warm.Ending, err error) {
+	var buf [maxEnding]byte
+	n, err := s.zygote.Read(buf[:])
+	if err == nil {
+		// This fails if Close took the ending.
+		_, err = binary.Decode(buf[:n], binary.NativeEndian, &end)
+	}
+	return end, err
+}
+
+// AwaitEmpty does not wait for processes that can change nothing lasting.
+func (s *box) AwaitEmpty() (err error) {
+	if s.Writes() || s.Spec.Cache != "" {
+		_, err = s.zygote.Read(make([]byte, 1))
+	}
+	return err
+}
+
+// Kill ends every process of the sandbox, without waiting.
+func (s *box) Kill() {
 	// This fails only if the sandbox has already ended.
-	_ = withFD(s.files[fdInit], func(fd int) error { return unix.PidfdSendSignal(fd, unix.SIGKILL, nil, 0) })
+	_ = fdio.With(s.files[fdInit], func(fd int) error { return unix.PidfdSendSignal(fd, unix.SIGKILL, nil, 0) })
 }
 
-// setTimer has init end the sandbox after timeout.
-func (s *box) setTimer(timeout time.Duration) error {
-	return withFD(s.files[fdTimer], func(fd int) error {
+// SetTimer has init end the sandbox after timeout.
+func (s *box) SetTimer(timeout time.Duration) error {
+	return fdio.With(s.files[fdTimer], func(fd int) error {
 		return unix.TimerfdSettime(fd, 0, &unix.ItimerSpec{Value: unix.NsecToTimespec(int64(timeout))}, nil)
 	})
 }
 
 // release tells the zygote to destroy the sandbox.
 func (s *box) release() {
-	_ = withFD(s.zygote, func(fd int) error { return unix.Shutdown(fd, unix.SHUT_WR) }) // the zygote may be gone
+	_ = fdio.With(s.zygote, func(fd int) error { return unix.Shutdown(fd, unix.SHUT_WR) }) // the zygote may be gone
 }
 
 // Close returns when the processes and mounts are gone.
@@ -119,7 +151,7 @@ func (s *box) Close() error {
 				file.Close()
 			}
 		}
-		for buf := make([]byte, len(ending{})); ; {
+		for buf := make([]byte, maxEnding); ; {
 			if _, err := s.zygote.Read(buf); err != nil {
 				break
 			}

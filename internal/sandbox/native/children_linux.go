@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sluice/sluice/internal/sandbox/confine"
 	"github.com/sluice/sluice/internal/sandbox/native/cgroup"
 	"github.com/sluice/sluice/internal/sandbox/native/rawproc"
 	"github.com/sluice/sluice/internal/sandbox/native/seccomp"
@@ -16,9 +17,6 @@ import (
 const (
 	sigsetSize = 8
 	sigIgnore  = 1
-	// maxOpenFiles caps the soft limit, which Go has raised to the hard one. Some programs
-	// close every possible descriptor when they start.
-	maxOpenFiles = 65536
 )
 
 // sigaction is the kernel's struct of that name.
@@ -67,7 +65,7 @@ func (c *cell) startShell(fds shellFDs) error {
 	ruleset := fds.gate // any descriptor keeps the place
 	if c.Landlock > 0 {
 		var err error
-		if ruleset, err = c.makeRuleset(); err != nil {
+		if ruleset, err = confine.Ruleset(c.Landlock, c.Writes()); err != nil {
 			return err
 		}
 		defer unix.Close(ruleset)
@@ -117,58 +115,25 @@ func (c *cell) startShell(fds shellFDs) error {
 // addLimits sets the resource limits, and stands in for the cgroup controllers that are missing.
 func (c *cell) addLimits(p *rawproc.Process) error {
 	profile := c.Spec.Profile
-	// A core limit of 1 also keeps the kernel from starting the host's crash handler.
-	limits := map[int]uint64{unix.RLIMIT_CORE: 1, unix.RLIMIT_NOFILE: maxOpenFiles}
-	if profile.Writes > 0 {
-		limits[unix.RLIMIT_FSIZE] = uint64(profile.Writes)
+	_, tasksHeld := cgroup.Find(c.Cgroups, cgroup.Pids)
+	limits, err := confine.Rlimits(profile, !tasksHeld)
+	if err != nil {
+		return err
 	}
-	if _, ok := cgroup.Find(c.Cgroups, cgroup.Pids); !ok && profile.Tasks > 0 {
-		// Counted for each user namespace, and so for this sandbox alone.
-		limits[unix.RLIMIT_NPROC] = uint64(profile.Tasks)
-	}
-	for resource, bound := range limits {
-		limit := new(unix.Rlimit)
-		if err := unix.Getrlimit(resource, limit); err != nil {
-			return os.NewSyscallError("getrlimit", err)
-		}
-		if limit.Cur = min(limit.Max, bound); resource != unix.RLIMIT_NOFILE {
-			limit.Max = limit.Cur
-		}
+	for resource, limit := range limits {
 		p.Add("setrlimit", unix.SYS_PRLIMIT64, 0, uintptr(resource), p.Pointer(limit))
 	}
-	if _, ok := cgroup.Find(c.Cgroups, cgroup.CPU); ok || profile.CPU <= 0 {
+	if _, ok := cgroup.Find(c.Cgroups, cgroup.CPU); ok {
 		return nil
 	}
-	return c.pinCPUs(int(math.Ceil(profile.CPU)))
-}
-
-// pinCPUs confines the calling thread, and so its next child, to n of its CPUs.
-func (z *zygote) pinCPUs(n int) error {
-	var allowed, chosen unix.CPUSet
-	if err := unix.SchedGetaffinity(0, &allowed); err != nil {
-		return os.NewSyscallError("sched_getaffinity", err)
-	}
-	count := allowed.Count()
-	if n >= count {
-		return nil
-	}
-	first := int(z.nextCPU.Add(uint32(n)) % uint32(count))
-	for cpu, rank := 0, 0; rank < count; cpu++ {
-		if allowed.IsSet(cpu) {
-			if (rank+first)%count < n {
-				chosen.Set(cpu)
-			}
-			rank++
-		}
-	}
-	return os.NewSyscallError("sched_setaffinity", unix.SchedSetaffinity(0, &chosen))
+	return confine.PinCPUs(profile)
 }
 
 // addSeccomp installs the filter. A rename listener opens as freeFD and goes to the zygote.
 func (c *cell) addSeccomp(p *rawproc.Process, freeFD int) {
 	opts := seccomp.Options{
-		NotifyRenames: c.writes() && c.listenerFlags != 0,
-		NoUnixSockets: !c.writes() && c.Landlock < landlockSockets,
+		NotifyRenames: c.Writes() && c.listenerFlags != 0,
+		NoUnixSockets: !confine.HasUnixSockets(c.Landlock, c.Writes()),
 	}
 	var flags uintptr
 	if opts.NotifyRenames {

@@ -1,47 +1,34 @@
 package native
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/internal/sandbox"
+	"github.com/sluice/sluice/internal/sandbox/confine"
+	"github.com/sluice/sluice/internal/sandbox/idmap"
 	"github.com/sluice/sluice/internal/sandbox/native/cgroup"
+	"github.com/sluice/sluice/internal/sandbox/probe"
 	"github.com/sluice/sluice/internal/sandbox/toolchain"
+	"github.com/sluice/sluice/internal/sandbox/view"
 )
 
 const (
-	fixBash    = "install bash 4.4 or later"
 	fixOverlay = "use Linux 5.12 or later with the overlay module, keep the state folder on a local file system with " +
 		"user extended attributes (ext4, XFS, Btrfs; in a container, a volume), and have no mount below the workspace"
 	fixIDMapped = "give the workspace to a user and group other than root, or keep it and the state folder on ext4, " +
 		"XFS or Btrfs under Linux 5.19 or later"
-	fixGroups = "a worker that is not root can change only files of its own user and primary group (others give " +
-		"\"Value too large for defined data type\"); chgrp them, start the worker with `sg GROUP`, or run it as root"
 	fixSeccomp  = "use a kernel built with CONFIG_SECCOMP_FILTER"
 	fixListener = "a container manager holds this process's one seccomp listener; run the worker outside it"
 	fixLandlock = "use Linux 5.19 or later, with landlock in the lsm= boot parameter"
-
-	probeTimeout = 30 * time.Second
 )
 
 var errNoNamespaces = errors.New("this host does not let Sluice make namespaces")
-
-// Check is one finding about the host.
-type Check struct {
-	Name string
-	OK   bool
-	// Required is set if jobs cannot run without it.
-	Required    bool
-	Detail, Fix string
-}
 
 // fixNamespaces names the likeliest reason why namespaces are refused here.
 func fixNamespaces() string {
@@ -82,55 +69,36 @@ func (b *Backend) Enforcement() []sandbox.Enforcement {
 }
 
 func enforcement(tree *cgroup.Tree) []sandbox.Enforcement {
-	held := func(limit sandbox.Limit, controller, fallback, weakness string) sandbox.Enforcement {
+	held := func(limit sandbox.Limit, controller string) sandbox.Enforcement {
 		if h, ok := cgroup.Find(tree.Hierarchies, controller); ok && h.V2 {
 			return sandbox.Enforcement{Limit: limit, By: "cgroup v2"}
 		} else if ok {
 			return sandbox.Enforcement{Limit: limit, By: "cgroup v1"}
 		}
-		e := sandbox.Enforcement{Limit: limit, By: fallback}
-		if weakness != "" {
-			e.Fix = fmt.Sprintf("%s, since there is no cgroup (%v); give the worker a cgroup of its own: start it with "+
-				"`systemd-run --user --scope -p Delegate=yes` (as root, without --user) or from a unit with Delegate=yes; "+
-				"on cgroup v1, run it as root", weakness, tree.Missing[controller])
-		}
-		return e
-	}
-	tasks := ""
-	if !kernelAtLeast(5, 14) {
-		tasks = "the user's other processes count too"
+		return confine.WithoutCgroup(limit, fmt.Sprintf("there is no cgroup (%v); give the worker a cgroup of its own: start it with "+
+			"`systemd-run --user --scope -p Delegate=yes` (as root, without --user) or from a unit with Delegate=yes; "+
+			"on cgroup v1, run it as root", tree.Missing[controller]))
 	}
 	return []sandbox.Enforcement{
-		held(sandbox.LimitMemory, cgroup.Memory, "polling", "a command can exceed the limit between two polls"),
-		held(sandbox.LimitCPU, cgroup.CPU, "CPU affinity", "the limit is rounded up to whole cores and a command can lift it"),
-		held(sandbox.LimitTasks, cgroup.Pids, "RLIMIT_NPROC", tasks),
+		held(sandbox.LimitMemory, cgroup.Memory), held(sandbox.LimitCPU, cgroup.CPU), held(sandbox.LimitTasks, cgroup.Pids),
 		{Limit: sandbox.LimitTmp, By: "tmpfs"},
 	}
 }
 
-func kernelAtLeast(major, minor int) bool {
-	var name unix.Utsname
-	version := make([]int, 2)
-	if unix.Uname(&name) == nil {
-		_, _ = fmt.Sscanf(unix.ByteSliceToString(name.Release[:]), "%d.%d", &version[0], &version[1])
-	}
-	return slices.Compare(version, []int{major, minor}) >= 0
-}
-
 // Diagnose tries out what sandboxes need, by building some on a temporary folder.
-func Diagnose() []Check {
-	check := func(name string, required bool, err error, detail, fix string) Check {
+func Diagnose() []sandbox.Check {
+	check := func(name string, required bool, err error, detail, fix string) sandbox.Check {
 		if err != nil {
-			return Check{Name: name, Required: required, Detail: strings.TrimSuffix(err.Error(), ": "+fix), Fix: fix}
+			return sandbox.Check{Name: name, Required: required, Detail: strings.TrimSuffix(err.Error(), ": "+fix), Fix: fix}
 		}
-		return Check{Name: name, OK: true, Required: required, Detail: detail}
+		return sandbox.Check{Name: name, OK: true, Required: required, Detail: detail}
 	}
-	bash, bashErr := findBash(toolchain.Discover(os.Environ()))
-	checks := []Check{check("bash", true, bashErr, bash, fixBash)}
+	bash, bashErr := view.FindBash(toolchain.Discover(os.Environ()))
+	checks := []sandbox.Check{check("bash", true, bashErr, bash, view.FixBash)}
 
 	tree := cgroup.Open()
 	limits := enforcement(tree)
-	b, err := newBackend(Options{Environ: os.Environ()}, tree, landlockVersion())
+	b, err := newBackend(Options{Environ: os.Environ()}, tree, confine.LandlockVersion())
 	if err == nil {
 		defer b.Close()
 		err = b.probe(false, false)
@@ -147,21 +115,21 @@ func Diagnose() []Check {
 
 	checks = append(checks, check("seccomp", true, probeSeccomp(0), "filters can be installed", fixSeccomp),
 		check("folder renames", false, probeSeccomp(unix.SECCOMP_FILTER_FLAG_NEW_LISTENER), "a seccomp listener completes them on the overlay", fixListener),
-		landlockCheck(landlockVersion()))
+		landlockCheck(confine.LandlockVersion()))
 	for _, e := range limits {
-		checks = append(checks, Check{Name: string(e.Limit) + " limit", OK: e.Fix == "", Detail: "held by " + e.By, Fix: e.Fix})
+		checks = append(checks, sandbox.Check{Name: string(e.Limit) + " limit", OK: e.Fix == "", Detail: "held by " + e.By, Fix: e.Fix})
 	}
-	if groups, _ := os.Getgroups(); availableIDs() == 0 && slices.ContainsFunc(groups, func(g int) bool { return g != os.Getegid() }) {
-		checks = append(checks, Check{Name: "supplementary groups", OK: true, Detail: fixGroups})
+	if groups, _ := os.Getgroups(); idmap.Available() == 0 && slices.ContainsFunc(groups, func(g int) bool { return g != os.Getegid() }) {
+		checks = append(checks, sandbox.Check{Name: "supplementary groups", OK: true, Detail: view.FixGroups})
 	}
 	return checks
 }
 
-func landlockCheck(version int) Check {
-	c := Check{Name: "Landlock", OK: version > 0, Detail: fmt.Sprintf("ABI %d", version)}
+func landlockCheck(version int) sandbox.Check {
+	c := sandbox.Check{Name: "Landlock", OK: version > 0, Detail: fmt.Sprintf("ABI %d", version)}
 	if version == 0 {
 		c.Detail, c.Fix = "absent: read-only jobs are slower, and FIFOs in system folders and toolchains are not guarded", fixLandlock
-	} else if version < landlockSockets {
+	} else if version < confine.LandlockSockets {
 		c.Detail += ": read-only jobs have no Unix sockets"
 	}
 	return c
@@ -170,38 +138,11 @@ func landlockCheck(version int) Check {
 // probe runs a command in a new workspace. Under a root worker that belongs to nobody, unless
 // rootOwned is set.
 func (b *Backend) probe(overlay, rootOwned bool) error {
-	dir, err := os.MkdirTemp("", "sluice-probe-")
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(dir)
-	spec, script := sandbox.Spec{Workspace: filepath.Join(dir, "workspace")}, "true"
-	folders := []string{spec.Workspace}
-	if overlay {
-		spec.Upper, spec.Work, script = filepath.Join(dir, "upper"), filepath.Join(dir, "work"), ": >file"
-		folders = append(folders, spec.Upper, spec.Work)
-		// The overlay leaves a folder with no permissions in its work folder.
-		defer func() { _ = os.Chmod(filepath.Join(spec.Work, "work"), 0o700) }()
-	}
-	for _, folder := range folders {
-		if err = errors.Join(err, os.Mkdir(folder, 0o700)); b.config.IDs > 0 && !rootOwned {
-			err = errors.Join(err, os.Chown(folder, minIDs-2, minIDs-2))
-		}
-	}
-	if err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), probeTimeout)
-	defer cancel()
-	s, err := b.prepare(ctx, spec)
-	if err != nil {
-		return err
-	}
-	defer s.Close()
-	var stderr strings.Builder
-	exit, err := s.Run(ctx, sandbox.Command{Script: script, Stderr: &stderr})
-	if err == nil && exit.Code != 0 {
-		err = fmt.Errorf("a test command exited with %d: %s", exit.Code, strings.TrimSpace(stderr.String()))
-	}
-	return err
+	return probe.Run(b, probe.Options{Overlay: overlay, AsNobody: b.config.IDs > 0 && !rootOwned})
 }
+
+// Refused reports whether an error of [Backend.Probe] or [New] means that the host forbids namespaces.
+func Refused(err error) bool { return errors.Is(err, errNoNamespaces) }
+
+// Probe builds a sandbox and runs a command in it.
+func (b *Backend) Probe() error { return b.probe(false, false) }

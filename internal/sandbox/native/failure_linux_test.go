@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/internal/sandbox"
+	"github.com/sluice/sluice/internal/sandbox/idmap"
 	"github.com/sluice/sluice/internal/sandbox/native/cgroup"
 	"github.com/sluice/sluice/internal/sandbox/sandboxtest"
 )
@@ -186,7 +187,7 @@ func TestBlockedHost(t *testing.T) {
 		}
 		return
 	}
-	if availableIDs() > 0 {
+	if idmap.Available() > 0 {
 		t.Fatal("not in a namespace of its own")
 	}
 	if err := os.WriteFile(limit, []byte("0"), 0); err != nil {

@@ -6,23 +6,20 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/internal/sandbox"
+	"github.com/sluice/sluice/internal/sandbox/fdio"
 	"github.com/sluice/sluice/internal/sandbox/guest"
 	"github.com/sluice/sluice/internal/sandbox/pathset"
+	"github.com/sluice/sluice/internal/sandbox/view"
 )
-
-// overlayOptions keep the upper layer a plain tree of whole files and whiteouts, the same for
-// every kind of worker.
-const overlayOptions = "userxattr,redirect_dir=nofollow,metacopy=off,index=off"
 
 // enter moves the calling thread into the sandbox's new namespaces and mounts its folders.
 // Mounts that only serve as steps are covered and not unmounted, which would wait for RCU.
 func (c *cell) enter() error {
-	t, err := c.template(c.request, c.id)
+	t, err := c.template(c.Plan, c.id)
 	if err != nil {
 		return err
 	}
@@ -71,11 +68,11 @@ func (c *cell) takeTrees(t template, workspace, others trees) error {
 		idMap = c.swapIDs
 	}
 	err := workspace.take(c.Spec.Workspace, readOnly, idMap)
-	if err == nil && c.writes() {
+	if err == nil && c.Writes() {
 		err = workspace.take(filepath.Dir(c.Spec.Upper), writable, idMap)
 	}
 	if cache := c.Spec.Cache; cache != "" {
-		err = errors.Join(err, others.take(cache, writable, 0), os.Chown(cache, c.id.outerUID, c.id.outerGID))
+		err = errors.Join(err, others.take(cache, writable, idMap), os.Chown(cache, c.id.diskUID, c.id.diskGID))
 	}
 	for _, e := range t.late {
 		if e.Target == "" {
@@ -85,13 +82,11 @@ func (c *cell) takeTrees(t template, workspace, others trees) error {
 	return err
 }
 
-func (c *cell) writes() bool { return c.Spec.Upper != "" }
-
 func (c *cell) mountWorkspace(host trees) error {
 	if err := host.attach(c.Spec.Workspace, sandbox.WorkspaceDir); err != nil {
 		return err
 	}
-	if !c.writes() {
+	if !c.Writes() {
 		if c.needsShield() {
 			return shield(sandbox.WorkspaceDir)
 		}
@@ -100,7 +95,7 @@ func (c *cell) mountWorkspace(host trees) error {
 	if err := host.attach(filepath.Dir(c.Spec.Upper), sandbox.TmpDir); err != nil {
 		return err
 	}
-	staged := func(path string) string { return escapeLayer(sandbox.TmpDir + "/" + filepath.Base(path)) }
+	staged := func(path string) string { return view.EscapeLayer(sandbox.TmpDir + "/" + filepath.Base(path)) }
 	// Without volatile, unmounting would sync the whole file system under the upper layer.
 	return mountOverlay(sandbox.WorkspaceDir, 0,
 		"volatile,uuid=off,lowerdir="+sandbox.WorkspaceDir+",upperdir="+staged(c.Spec.Upper)+",workdir="+staged(c.Spec.Work))
@@ -110,7 +105,7 @@ func (c *cell) mountWorkspace(host trees) error {
 // guards its FIFOs and sockets, but not under a writable folder; and a mask on a file falls off
 // when an editor replaces that file on the host.
 func (c *cell) needsShield() bool {
-	return c.Landlock == 0 || inScratch(c.Alias) || slices.ContainsFunc(c.Hidden, func(h hiddenPath) bool {
+	return c.Landlock == 0 || view.InScratch(c.Alias) || slices.ContainsFunc(c.Hidden, func(h view.Hidden) bool {
 		return !h.IsDir && pathset.Within(h.Path, c.Spec.Workspace)
 	})
 }
@@ -118,41 +113,29 @@ func (c *cell) needsShield() bool {
 // shield covers a folder with a read-only overlay of itself. That has inodes of its own, so
 // its FIFOs and sockets lead nowhere.
 func shield(dir string) error {
-	return mountOverlay(dir, unix.MS_RDONLY, "lowerdir="+escapeLayer(dir)+":"+emptyDir)
+	return mountOverlay(dir, unix.MS_RDONLY, "lowerdir="+view.EscapeLayer(dir)+":"+view.EmptyDir)
 }
 
 func mountOverlay(dir string, flags uintptr, layers string) error {
-	if err := mount("overlay", dir, "overlay", flags|unix.MS_NOSUID|unix.MS_NODEV, overlayOptions+","+layers); err != nil {
+	if err := mount("overlay", dir, "overlay", flags|unix.MS_NOSUID|unix.MS_NODEV, view.OverlayOptions+","+layers); err != nil {
 		return fmt.Errorf("%w: %s", err, fixOverlay)
 	}
 	return nil
 }
 
-func escapeLayer(path string) string {
-	for _, special := range []string{`\`, ",", ":"} {
-		path = strings.ReplaceAll(path, special, `\`+special)
-	}
-	return path
-}
-
 // mountScratch makes one tmpfs, so that one limit holds, and shows a part of it in each place.
 func (c *cell) mountScratch() error {
-	const bytesPerInode, minInodes = 2048, 1024
-	options := "size=0,nr_inodes=0"
-	if size := c.Spec.Profile.Tmp; size > 0 {
-		options = fmt.Sprintf("size=%d,nr_inodes=%d", size, max(size/bytesPerInode, minInodes))
-	}
-	if err := mount("tmpfs", sandbox.TmpDir, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, options); err != nil {
+	if err := mount("tmpfs", sandbox.TmpDir, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, view.ScratchOptions(c.Spec.Profile)); err != nil {
 		return err
 	}
 	// /tmp comes last, since it covers the tmpfs's root.
-	for _, place := range []string{sandbox.HomeDir, shmDir, sandbox.TmpDir} {
+	for _, place := range []string{sandbox.HomeDir, view.ShmDir, sandbox.TmpDir} {
 		part, mode := sandbox.TmpDir+"/"+filepath.Base(place), uint32(0o1777)
 		if place == sandbox.HomeDir {
 			mode = 0o700
 		}
 		if err := errors.Join(unix.Mkdir(part, 0), unix.Chmod(part, mode), unix.Chown(part, c.id.outerUID, c.id.outerGID)); err != nil {
-			return pathError("make", place, err)
+			return fdio.PathError("make", place, err)
 		}
 		if err := mount(part, place, "", unix.MS_BIND, ""); err != nil {
 			return err
@@ -192,7 +175,7 @@ func (c *cell) mountLate(t template, host trees) error {
 
 // makeScratchDirs makes the missing folders of a path on the tmpfs, as the command's own.
 func (c *cell) makeScratchDirs(dir string) error {
-	if !inScratch(dir) || unix.Access(dir, unix.F_OK) == nil {
+	if !view.InScratch(dir) || unix.Access(dir, unix.F_OK) == nil {
 		return nil
 	}
 	return errors.Join(c.makeScratchDirs(filepath.Dir(dir)), os.Mkdir(dir, 0o755), os.Chown(dir, c.id.outerUID, c.id.outerGID))
@@ -200,26 +183,7 @@ func (c *cell) makeScratchDirs(dir string) error {
 
 // maskHidden covers each hidden path wherever it would show.
 func (c *cell) maskHidden(t template) error {
-	masks := map[string]bool{}
-	for _, h := range c.Hidden {
-		inWorkspace := pathset.Within(h.Path, c.Spec.Workspace)
-		if inWorkspace {
-			masks[sandbox.WorkspaceDir+strings.TrimPrefix(h.Path, c.Spec.Workspace)] = h.IsDir
-		}
-		if inWorkspace && c.Alias != "" || pathset.Covers(t.shown, h.Path) {
-			masks[h.Path] = h.IsDir
-			continue
-		}
-		for _, e := range t.shown {
-			if e.Target != "" || !pathset.Within(e.Path, h.Path) {
-				continue
-			}
-			if info, err := os.Lstat(e.Path); err == nil {
-				masks[e.Path] = info.IsDir()
-			}
-		}
-	}
-	for path, isDir := range masks {
+	for path, isDir := range c.Masks(t.shown) {
 		if err := mask(path, isDir); err != nil {
 			return err
 		}

@@ -8,7 +8,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sluice/sluice/internal/sandbox/guest"
+	"github.com/sluice/sluice/internal/sandbox/fdio"
+	"github.com/sluice/sluice/internal/sandbox/view"
 )
 
 const (
@@ -16,41 +17,33 @@ const (
 
 	writable = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
 	readOnly = writable | unix.MOUNT_ATTR_RDONLY
-
-	// emptyDir masks hidden folders, and is the second layer that a read-only overlay needs.
-	emptyDir = guest.RunDir + "/empty"
 )
 
 func mount(source, target, fsType string, flags uintptr, options string) error {
-	return pathError("mount "+fsType, target, unix.Mount(source, target, fsType, flags, options))
+	return fdio.PathError("mount "+fsType, target, unix.Mount(source, target, fsType, flags, options))
 }
 
 // trees holds copies of host mounts that are not attached anywhere, by host path. They are
 // taken while the host is still in view, and attached once it no longer is.
 type trees map[string]int
 
-// openResolved opens a path whose symlinks were resolved earlier. It refuses one that has
-// appeared since, which a job could have aimed anywhere.
-func openResolved(path string) (int, error) {
-	fd, err := unix.Openat2(unix.AT_FDCWD, path, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_NO_SYMLINKS})
-	if err == unix.ELOOP {
-		return 0, fmt.Errorf("%s has a symlink in it", path)
-	}
-	return fd, pathError("open", path, err)
-}
-
 // take copies the mounts at and below a path without symlinks. idMap is a user namespace, or 0.
 func (t trees) take(path string, attributes uint64, idMap int) error {
-	source, err := openResolved(path)
+	return t.takeFrom(path, path, attributes, idMap)
+}
+
+// takeFrom is take for a tree that is known by another name than its path.
+func (t trees) takeFrom(name, path string, attributes uint64, idMap int) error {
+	source, err := fdio.OpenResolved(path)
 	if err != nil {
 		return err
 	}
 	defer unix.Close(source)
 	fd, err := unix.OpenTree(source, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE|unix.AT_EMPTY_PATH)
 	if err != nil {
-		return pathError("open_tree", path, err)
+		return fdio.PathError("open_tree", path, err)
 	}
-	t[path] = fd
+	t[name] = fd
 	// Private, or a later mount on the host would appear inside, and be writable.
 	attr := unix.MountAttr{Attr_set: attributes, Propagation: unix.MS_PRIVATE}
 	if idMap != 0 {
@@ -61,18 +54,18 @@ func (t trees) take(path string, attributes uint64, idMap int) error {
 	if err != nil && idMap != 0 {
 		return fmt.Errorf("%s cannot be an id-mapped mount (%w): %s", path, err, fixIDMapped)
 	}
-	return pathError("set mount flags", path, err)
+	return fdio.PathError("set mount flags", path, err)
 }
 
 func (t trees) attach(path, target string) error {
-	return pathError("mount "+path+" at", target, unix.MoveMount(t[path], "", unix.AT_FDCWD, target, unix.MOVE_MOUNT_F_EMPTY_PATH))
+	return fdio.PathError("mount "+path+" at", target, unix.MoveMount(t[path], "", unix.AT_FDCWD, target, unix.MOVE_MOUNT_F_EMPTY_PATH))
 }
 
 // show attaches a tree at its host path, which it first creates.
 func (t trees) show(path string) error {
 	var st unix.Stat_t
 	if err := unix.Fstat(t[path], &st); err != nil {
-		return pathError("stat", path, err)
+		return fdio.PathError("stat", path, err)
 	}
 	var err error
 	if st.Mode&unix.S_IFMT == unix.S_IFDIR {
@@ -104,7 +97,7 @@ func symlink(target, path string) error {
 // empty file would be read, copied and committed as if it were the real one.
 func mask(path string, isDir bool) error {
 	if isDir {
-		return mount(emptyDir, path, "", unix.MS_BIND, "")
+		return mount(view.EmptyDir, path, "", unix.MS_BIND, "")
 	}
 	t := trees{}
 	defer t.close()

@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"github.com/sluice/sluice/internal/sandbox"
+	"github.com/sluice/sluice/internal/sandbox/confine"
+	"github.com/sluice/sluice/internal/sandbox/idmap"
 	"github.com/sluice/sluice/internal/sandbox/native/cgroup"
 	"github.com/sluice/sluice/internal/sandbox/sandboxtest"
 	"github.com/sluice/sluice/internal/testenv"
@@ -39,7 +41,7 @@ func suite(landlock int) sandboxtest.Suite {
 		if fix := hostLacks(); fix != "" {
 			testenv.Unavailable(t, fix)
 		}
-		b, err := newBackend(Options{Hidden: hidden, Environ: os.Environ()}, cgroup.Open(), min(landlock, landlockVersion()))
+		b, err := newBackend(Options{Hidden: hidden, Environ: os.Environ()}, cgroup.Open(), min(landlock, confine.LandlockVersion()))
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -47,7 +49,7 @@ func suite(landlock int) sandboxtest.Suite {
 	}}
 }
 
-func defaultSuite() sandboxtest.Suite { return suite(landlockVersion()) }
+func defaultSuite() sandboxtest.Suite { return suite(confine.LandlockVersion()) }
 
 func fixture(t testing.TB) *sandboxtest.Fixture {
 	f := defaultSuite().Fixture(t)
@@ -58,13 +60,13 @@ func fixture(t testing.TB) *sandboxtest.Fixture {
 func TestConformance(t *testing.T) { defaultSuite().Run(t) }
 
 func TestOlderLandlock(t *testing.T) {
-	for _, version := range []int{0, landlockSockets - 1} {
+	for _, version := range []int{0, confine.LandlockSockets - 1} {
 		t.Run(fmt.Sprint(version), suite(version).Isolation)
 	}
 }
 
 func TestRootServesAnotherOwner(t *testing.T) {
-	if availableIDs() == 0 {
+	if idmap.Available() == 0 {
 		t.Skip("only root can act as another user")
 	}
 	s := defaultSuite()

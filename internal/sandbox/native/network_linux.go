@@ -6,6 +6,8 @@ import (
 	"os"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sluice/sluice/internal/sandbox/fdio"
 )
 
 // maxSpareNetworks bounds the untouched network namespaces that are kept.
@@ -25,7 +27,7 @@ func (c *cell) enterNetwork() (err error) {
 	if err := raiseLoopback(); err != nil {
 		return err
 	}
-	c.network, err = open(c.proc, "thread-self/ns/net", unix.O_RDONLY)
+	c.network, err = fdio.Open(c.proc, "thread-self/ns/net", unix.O_RDONLY)
 	return err
 }
 
@@ -48,13 +50,13 @@ func (c *cell) leaveNetwork() {
 // networkUntouched reports whether the thread's namespace has no socket and has never carried a
 // packet. A command has no right to configure it, so it is then as good as new.
 func (c *cell) networkUntouched() bool {
-	devices := readSmall(c.proc, "thread-self/net/dev")
+	devices := fdio.ReadSmall(c.proc, "thread-self/net/dev")
 	for line := range bytes.Lines(devices) {
 		if _, counters, _ := bytes.Cut(line, []byte(":")); bytes.ContainsAny(counters, "123456789") {
 			return false
 		}
 	}
-	return bytes.Contains(devices, []byte("lo:")) && bytes.HasPrefix(readSmall(c.proc, "thread-self/net/sockstat"), []byte("sockets: used 0\n"))
+	return bytes.Contains(devices, []byte("lo:")) && bytes.HasPrefix(fdio.ReadSmall(c.proc, "thread-self/net/sockstat"), []byte("sockets: used 0\n"))
 }
 
 func raiseLoopback() error {

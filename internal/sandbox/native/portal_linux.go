@@ -11,6 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sluice/sluice/internal/sandbox/confine"
+	"github.com/sluice/sluice/internal/sandbox/fdio"
 	"github.com/sluice/sluice/internal/sandbox/pathset"
 	"github.com/sluice/sluice/internal/sandbox/portal"
 )
@@ -18,7 +20,7 @@ import (
 // listen has the zygote open a socket in the sandbox's namespaces. Its connections then reach the
 // worker with no relay between.
 func (s *box) listen(at portal.Address) (net.Listener, error) {
-	if err := withFD(s.zygote, func(fd int) error { return send(fd, at) }); err != nil {
+	if err := fdio.With(s.zygote, func(fd int) error { return send(fd, at) }); err != nil {
 		return nil, err
 	}
 	var answer reply
@@ -36,7 +38,7 @@ func (s *box) listen(at portal.Address) (net.Listener, error) {
 // openPortal answers the worker's message. An error means that the worker has let go.
 func (c *cell) openPortal() error {
 	buf := make([]byte, 2*unix.PathMax)
-	n, _, err := receiveBytes(c.worker, buf)
+	n, _, err := fdio.Receive(c.worker, buf)
 	if err != nil {
 		return err
 	}
@@ -61,7 +63,7 @@ func (c *cell) listen(at portal.Address, sockets *fdSet) error {
 		family, address = unix.AF_INET6, &unix.SockaddrInet6{Addr: ip.Addr().As16(), Port: int(ip.Port())}
 	case c.Alias != "" && pathset.Within(at.Address, c.Alias):
 		return errors.New("that path lies in the workspace")
-	case !c.writes() && c.Landlock < landlockSockets:
+	case !confine.HasUnixSockets(c.Landlock, c.Writes()):
 		return errors.New("on this kernel a read-only job has no Unix sockets")
 	default:
 		if err := c.makeScratchDirs(filepath.Dir(at.Address)); err != nil {

@@ -2,10 +2,8 @@ package native
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -13,23 +11,14 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/internal/sandbox"
+	"github.com/sluice/sluice/internal/sandbox/fdio"
 	"github.com/sluice/sluice/internal/sandbox/guest"
 	"github.com/sluice/sluice/internal/sandbox/pathset"
-	"github.com/sluice/sluice/internal/sandbox/prelude"
+	"github.com/sluice/sluice/internal/sandbox/view"
 )
 
-const (
-	// templateLife bounds how long new sandboxes show a toolchain that the host has replaced.
-	templateLife = 5 * time.Second
-
-	startupFile = guest.RunDir + "/startup"
-	shmDir      = "/dev/shm"
-)
-
-// inScratch reports whether path lies on the tmpfs that each sandbox has for itself.
-func inScratch(path string) bool {
-	return pathset.Within(path, sandbox.TmpDir, sandbox.HomeDir, shmDir)
-}
+// templateLife bounds how long new sandboxes show a toolchain that the host has replaced.
+const templateLife = 5 * time.Second
 
 // template is a mount namespace with the read-only root, which each sandbox copies.
 type template struct {
@@ -40,8 +29,8 @@ type template struct {
 }
 
 type templateKey struct {
-	uid, gid        int
-	alias, readOnly string
+	uid, gid               int
+	alias, readOnly, image string
 }
 
 type templates struct {
@@ -50,8 +39,11 @@ type templates struct {
 }
 
 // template returns the template for req. The caller closes its namespace.
-func (z *zygote) template(req request, id identity) (t template, err error) {
-	key := templateKey{id.uid, id.gid, req.Alias, strings.Join(req.Spec.Profile.ReadOnly, "\x00")}
+func (z *zygote) template(req view.Plan, id identity) (t template, err error) {
+	key := templateKey{uid: id.uid, gid: id.gid, alias: req.Alias, readOnly: strings.Join(req.Spec.Profile.ReadOnly, "\x00")}
+	if image := req.Spec.Profile.Image; image != nil {
+		key.image = image.Dir
+	}
 	cache := &z.templates
 	cache.mu.Lock()
 	defer cache.mu.Unlock()
@@ -82,47 +74,9 @@ func (c *templates) forget(key templateKey) template {
 	return c.byKey[key]
 }
 
-// coversOwnPlace reports whether mounting at path would hide a place that the sandbox makes.
-func coversOwnPlace(path string) bool {
-	return pathset.Within(path, "/proc", guest.CacheDir) || slices.ContainsFunc(
-		[]string{sandbox.TmpDir, sandbox.HomeDir, shmDir, guest.RunDir},
-		func(own string) bool { return pathset.Within(own, path) })
-}
-
-// entries returns what req shows of the host, beside the workspace.
-func (z *zygote) entries(req request) ([]pathset.Entry, error) {
-	collides := func(e pathset.Entry) bool {
-		return coversOwnPlace(e.Path) || pathset.Within(e.Path, sandbox.WorkspaceDir)
-	}
-	// A toolchain that was uninstalled must not stop every job.
-	entries := slices.DeleteFunc(slices.Clone(z.Entries), func(e pathset.Entry) bool {
-		if e.Target == "" {
-			fd, err := openResolved(e.Path)
-			if err != nil {
-				return true
-			}
-			unix.Close(fd)
-		}
-		return collides(e)
-	})
-	for _, path := range req.Spec.Profile.ReadOnly {
-		traced, err := pathset.Trace(path)
-		if err == nil && slices.ContainsFunc(traced, collides) {
-			err = errors.New("it would cover a folder of the sandbox's own")
-		}
-		if err != nil {
-			return nil, fmt.Errorf("profile %q cannot show %s: %w", req.Spec.Profile.Name, path, err)
-		}
-		entries = append(entries, traced...)
-	}
-	return pathset.Minimal(slices.DeleteFunc(entries, func(e pathset.Entry) bool {
-		return req.Alias != "" && pathset.Within(e.Path, req.Alias)
-	})), nil
-}
-
 // buildTemplate moves the calling thread into a new root.
-func (z *zygote) buildTemplate(req request, id identity) (t template, err error) {
-	if t.shown, err = z.entries(req); err != nil {
+func (z *zygote) buildTemplate(req view.Plan, id identity) (t template, err error) {
+	if t.shown, err = req.Entries(z.Entries); err != nil {
 		return t, err
 	}
 	if err := unix.Unshare(unix.CLONE_FS | unix.CLONE_NEWNS); err != nil {
@@ -132,16 +86,17 @@ func (z *zygote) buildTemplate(req request, id identity) (t template, err error)
 	defer host.close()
 	links := map[string]string{
 		"/dev/fd": "/proc/self/fd", "/dev/stdin": "fd/0", "/dev/stdout": "fd/1", "/dev/stderr": "fd/2",
-		"/dev/ptmx": "pts/ptmx", "/var/tmp": sandbox.TmpDir,
+		"/dev/ptmx": "pts/ptmx",
 	}
+
 	for _, e := range t.shown {
 		switch {
-		case inScratch(e.Path):
+		case view.InScratch(e.Path):
 			t.late = append(t.late, e)
 		case e.Target != "":
 			links[e.Path] = e.Target
 		default:
-			err = errors.Join(err, host.take(e.Path, readOnly, 0))
+			err = errors.Join(err, host.takeFrom(e.Path, e.OnHost(), readOnly, 0))
 		}
 	}
 	for _, device := range []string{"null", "zero", "full", "random", "urandom", "tty"} {
@@ -158,28 +113,25 @@ func (z *zygote) buildTemplate(req request, id identity) (t template, err error)
 	for path := range host {
 		err = errors.Join(err, host.show(path))
 	}
-	for _, dir := range []string{sandbox.WorkspaceDir, sandbox.TmpDir, sandbox.HomeDir, shmDir, "/dev/pts", emptyDir} {
+	for _, dir := range []string{sandbox.WorkspaceDir, sandbox.TmpDir, sandbox.HomeDir, view.ShmDir, "/dev/pts", view.EmptyDir} {
 		err = errors.Join(err, os.MkdirAll(dir, 0o755))
 	}
-	if req.Alias != "" && !inScratch(req.Alias) {
+	if req.Alias != "" && !view.InScratch(req.Alias) {
 		err = errors.Join(err, os.MkdirAll(req.Alias, 0o755))
 	}
 	for path, target := range links {
-		// Something that is shown under /var/tmp wins over the link.
-		if _, missing := os.Lstat(path); missing != nil {
-			err = errors.Join(err, symlink(target, path))
-		}
+		err = errors.Join(err, symlink(target, path))
 	}
-	for path, content := range guest.Files(id.uid, id.gid) {
+	for path, content := range req.Files() {
 		err = errors.Join(err, generate(path, content))
 	}
-	if err = errors.Join(err, generate(startupFile, prelude.Startup)); err != nil {
+	if err != nil {
 		return t, err
 	}
 	if err := unix.MountSetattr(unix.AT_FDCWD, "/", 0, &unix.MountAttr{Attr_set: readOnly}); err != nil {
-		return t, pathError("make read-only", "/", err)
+		return t, fdio.PathError("make read-only", "/", err)
 	}
-	t.namespace, err = open(z.proc, "thread-self/ns/mnt", unix.O_RDONLY)
+	t.namespace, err = fdio.Open(z.proc, "thread-self/ns/mnt", unix.O_RDONLY)
 	return t, err
 }
 
@@ -189,7 +141,7 @@ func enterEmptyRoot() error {
 		return err
 	}
 	if err := unix.Chdir("/proc"); err != nil {
-		return pathError("chdir", "/proc", err)
+		return fdio.PathError("chdir", "/proc", err)
 	}
 	if err := unix.PivotRoot(".", "."); err != nil {
 		return os.NewSyscallError("pivot_root", err)

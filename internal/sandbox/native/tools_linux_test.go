@@ -96,7 +96,7 @@ func TestSystemCallFilter(t *testing.T) {
 func TestWithoutWritingTheShellsMemory(t *testing.T) {
 	f := fixture(t)
 	s, cmd := f.Prepare(), sandbox.Command{Script: "set -x; echo $0 $_ $SHLVL\nif"}
-	s.(*box).argument = 0
+	s.(*box).shell.Argument = 0
 	got, err := f.RunIn(s, cmd)
 	if want := sandboxtest.OnHost(t, "/", cmd); err != nil || got != want {
 		t.Errorf("got %#v, %v; want %#v", got, err, want)

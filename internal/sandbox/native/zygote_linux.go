@@ -7,13 +7,15 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
-	"sync/atomic"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sluice/sluice/internal/sandbox/fdio"
+	"github.com/sluice/sluice/internal/sandbox/idmap"
 	"github.com/sluice/sluice/internal/sandbox/native/cgroup"
 	"github.com/sluice/sluice/internal/sandbox/native/seccomp"
+	"github.com/sluice/sluice/internal/sandbox/view"
 )
 
 const (
@@ -30,7 +32,7 @@ func Init() {
 	if len(os.Args) != 1 || os.Args[0] != zygoteName || os.Getpid() != 1 {
 		return
 	}
-	if err := serve(pollable(zygoteSocket, "worker")); !errors.Is(err, io.EOF) {
+	if err := serve(fdio.Pollable(zygoteSocket, "worker")); !errors.Is(err, io.EOF) {
 		fmt.Fprintln(os.Stderr, zygoteName+":", err)
 		unix.Exit(1)
 	}
@@ -53,8 +55,6 @@ type zygote struct {
 	templates     templates
 	// spareNetworks holds open network namespaces that nothing is in.
 	spareNetworks chan int
-	// nextCPU spreads sandboxes that are limited by affinity.
-	nextCPU atomic.Uint32
 }
 
 func serve(worker *os.File) error {
@@ -69,7 +69,7 @@ func serve(worker *os.File) error {
 		return err
 	}
 	for {
-		var req request
+		var req view.Plan
 		fds, err := receive(worker, &req)
 		if errors.Is(err, unix.EMFILE) {
 			continue // the worker sees its socket close
@@ -102,14 +102,14 @@ func (z *zygote) setUp() (err error) {
 	if err := mount("proc", "/proc", "proc", procFlags, ""); err != nil {
 		return err
 	}
-	if z.proc, err = open(unix.AT_FDCWD, "/proc", unix.O_PATH); err != nil {
+	if z.proc, err = fdio.Open(unix.AT_FDCWD, "/proc", unix.O_PATH); err != nil {
 		return err
 	}
-	if z.mounts, err = open(z.proc, "self/ns/mnt", unix.O_RDONLY); err != nil {
+	if z.mounts, err = fdio.Open(z.proc, "self/ns/mnt", unix.O_RDONLY); err != nil {
 		return err
 	}
 	if z.IDs > 0 {
-		if z.swapIDs, err = z.makeSwapNamespace(); err != nil {
+		if z.swapIDs, err = idmap.Swap(z.proc, z.IDs, z.standIn(), z.standIn()); err != nil {
 			return err
 		}
 	}
@@ -135,16 +135,4 @@ func onOwnThread(work func()) {
 		}
 		work()
 	}()
-}
-
-func open(dir int, path string, flags int) (int, error) {
-	fd, err := unix.Openat(dir, path, flags|unix.O_CLOEXEC, 0)
-	return fd, pathError("open", path, err)
-}
-
-func pathError(op, path string, err error) error {
-	if err == nil {
-		return nil
-	}
-	return &os.PathError{Op: op, Path: path, Err: err}
 }

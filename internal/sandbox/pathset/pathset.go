@@ -21,12 +21,17 @@ func Within(path string, dirs ...string) bool {
 	})
 }
 
-// Entry is one thing to show in a sandbox, at the path that it has on the host.
+// Entry is one thing to show in a sandbox.
 type Entry struct {
 	Path string
 	// Target is set for a symlink. Any other entry is mounted, and has no symlink in its Path.
 	Target string
+	// Root is set for a part of an image. Any other entry has the same path on the host.
+	Root string
 }
+
+// OnHost returns where the entry is on the host.
+func (e Entry) OnHost() string { return e.Root + e.Path }
 
 // Trace returns what must be shown for path to resolve as it does on the host: each symlink
 // on the way, and last the file or folder itself.

@@ -14,6 +14,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sluice/sluice/internal/sandbox/fdio"
 )
 
 // notification is the kernel's struct seccomp_notif.
@@ -39,13 +41,18 @@ type Listener struct {
 	FD int
 	// Proc is an open procfs of the calling thread's PID namespace.
 	Proc int
-	// Device is the overlay's device number. Nothing on another file system is changed.
-	Device uint64
+
+	// device is the overlay's device number. Nothing on another file system is changed.
+	device uint64
 }
 
-// Tune asks the kernel to switch straight to the listener's thread, where it can.
-func (l Listener) Tune() {
-	_ = unix.IoctlSetInt(l.FD, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP)
+// Attach names the overlay, and asks the kernel to switch straight to the listener's thread.
+func (l *Listener) Attach(overlay string) error {
+	_ = unix.IoctlSetInt(l.FD, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP) // where it can
+	var st unix.Stat_t
+	err := unix.Stat(overlay, &st)
+	l.device = st.Dev
+	return fdio.PathError("stat", overlay, err)
 }
 
 // Answer handles one pending call. The calling thread must have the sandbox's root and no more
@@ -151,5 +158,5 @@ func (l Listener) onOverlay(a, b int) bool {
 	var sa, sb unix.Statx_t
 	return unix.Statx(a, "", unix.AT_EMPTY_PATH, unix.STATX_MNT_ID, &sa) == nil &&
 		unix.Statx(b, "", unix.AT_EMPTY_PATH, unix.STATX_MNT_ID, &sb) == nil &&
-		sa.Mnt_id == sb.Mnt_id && unix.Mkdev(sa.Dev_major, sa.Dev_minor) == l.Device
+		sa.Mnt_id == sb.Mnt_id && unix.Mkdev(sa.Dev_major, sa.Dev_minor) == l.device
 }

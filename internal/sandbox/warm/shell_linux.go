@@ -1,10 +1,10 @@
-package native
+// Package warm runs one command in a bash that was started ahead of it, as package prelude describes.
+package warm
 
 import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -17,9 +17,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/internal/sandbox"
+	"github.com/sluice/sluice/internal/sandbox/fdio"
 	"github.com/sluice/sluice/internal/sandbox/guest"
-	"github.com/sluice/sluice/internal/sandbox/portal"
 	"github.com/sluice/sluice/internal/sandbox/prelude"
+	"github.com/sluice/sluice/internal/sandbox/view"
 )
 
 const (
@@ -36,73 +37,82 @@ const (
 
 var readBuffers = sync.Pool{New: func() any { return new([smallRead]byte) }}
 
-// Run hands the command to the waiting shell. A Timeout of 0 is no limit, and an empty Dir is
-// the workspace.
-func (s *box) Run(ctx context.Context, cmd sandbox.Command) (sandbox.Exit, error) {
-	if s.used.Swap(true) {
-		return sandbox.Exit{}, errors.New("the sandbox was already used or closed")
-	}
+// Shell is a bash that waits for its command.
+type Shell struct {
+	Plan *view.Plan
+	// Path is the command's PATH.
+	Path string
+	// These are the far ends of the shell's descriptors. All but Report must be pollable.
+	Prelude, Stdin, Stdout, Stderr, Report *os.File
+	// Memory and Argument come from [OpenPlaceholder].
+	Memory   *os.File
+	Argument int64
+	// PolledProc, the sandbox's /proc, is set where no cgroup holds the memory limit.
+	PolledProc *os.File
+}
+
+// Keeper is what a shell's processes live under.
+type Keeper interface {
+	// SetTimer has them all killed after timeout.
+	SetTimer(timeout time.Duration) error
+	// Kill ends them all, without waiting.
+	Kill()
+	// Ending waits until the shell has exited.
+	Ending() (Ending, error)
+	// AwaitEmpty waits, after Kill, until none can write.
+	AwaitEmpty() error
+}
+
+// Run is [sandbox.Sandbox.Run] without portals. A Timeout of 0 is no limit, and an empty Dir is the
+// workspace.
+func (s *Shell) Run(ctx context.Context, cmd sandbox.Command, keeper Keeper) (sandbox.Exit, error) {
 	if ctx.Err() != nil {
-		return sandbox.Exit{Code: 128 + int(unix.SIGKILL)}, nil
+		return sandbox.Exit{Code: KilledCode}, nil
 	}
 	text, err := s.prelude(cmd)
 	if err != nil {
 		return sandbox.Exit{}, err
 	}
-	if len(cmd.Portals) > 0 {
-		stop, err := portal.Serve(cmd.Portals, s.listen)
-		if err != nil {
-			return sandbox.Exit{}, err
-		}
-		defer stop()
-	}
 	started := time.Now()
 	if cmd.Timeout > 0 {
-		if err := s.setTimer(cmd.Timeout); err != nil {
+		if err := keeper.SetTimer(cmd.Timeout); err != nil {
 			return sandbox.Exit{}, fmt.Errorf("set the timeout: %w", err)
 		}
 	}
-	defer context.AfterFunc(ctx, s.kill)()
-	feed(s.files[fdPrelude], text)
+	defer context.AfterFunc(ctx, keeper.Kill)()
+	feed(s.Prelude, text)
 
 	var feeding sync.WaitGroup
 	if len(cmd.Stdin) > 0 {
-		feeding.Go(func() { feed(s.files[fdStdin], cmd.Stdin) })
+		feeding.Go(func() { feed(s.Stdin, cmd.Stdin) })
 		defer feeding.Wait()
-		defer s.files[fdStdin].Close()
+		defer s.Stdin.Close()
 	}
 	drained := make(chan struct{})
 	var streams atomic.Int32
 	streams.Store(2)
-	for pipe, w := range map[*os.File]io.Writer{s.files[fdStdout]: cmd.Stdout, s.files[fdStderr]: cmd.Stderr} {
+	for pipe, w := range map[*os.File]io.Writer{s.Stdout: cmd.Stdout, s.Stderr: cmd.Stderr} {
 		go func() {
 			if drain(pipe, w); streams.Add(-1) == 0 {
 				close(drained)
 			}
 		}()
 	}
-	stopPolling := s.pollMemory()
+	stopPolling := s.pollMemory(keeper)
 
-	var end ending
-	// A short read means that Close took the ending.
-	if n, readErr := s.zygote.Read(end[:]); n < len(end) {
-		err = cmp.Or(readErr, io.ErrUnexpectedEOF)
-	}
+	end, err := keeper.Ending()
 	elapsed := time.Since(started)
-	if stopPolling() {
-		end[1] |= endedOverMemory
-	}
+	end.OverMemory = stopPolling() || end.OverMemory
 	exit := sandbox.Exit{
-		Code:       int(end[0]),
-		TimedOut:   end[1]&endedByKill != 0 && cmd.Timeout > 0 && elapsed >= cmd.Timeout,
-		Exceeded:   s.exceeded(end),
+		Code:       int(end.Code),
+		TimedOut:   end.Killed && cmd.Timeout > 0 && elapsed >= cmd.Timeout,
+		Exceeded:   end.exceeded(s.Plan.Spec.Profile),
 		LeftBehind: err == nil && s.outlives(drained),
-		Usage:      end.usage(),
+		Usage:      end.Usage,
 	}
-	if end[1]&endedAlone == 0 {
-		s.kill()
-		if err == nil && (s.Spec.Upper != "" || s.Spec.Cache != "") {
-			_, err = s.zygote.Read(make([]byte, 1))
+	if !end.Alone {
+		if keeper.Kill(); err == nil {
+			err = keeper.AwaitEmpty()
 		}
 	}
 	<-drained
@@ -112,23 +122,23 @@ func (s *box) Run(ctx context.Context, cmd sandbox.Command) (sandbox.Exit, error
 	return exit, s.refusal(exit, cmd.Dir)
 }
 
-func (s *box) prelude(cmd sandbox.Command) ([]byte, error) {
-	env := map[string]string{"PATH": s.path, "EMAIL": guest.Email(cmd.Env["SLUICE_AGENT"])}
+func (s *Shell) prelude(cmd sandbox.Command) ([]byte, error) {
+	env := map[string]string{"PATH": s.Path, "EMAIL": guest.Email(cmd.Env["SLUICE_AGENT"])}
 	maps.Copy(env, cmd.Env)
 	cmd.Env, cmd.Dir = env, cmp.Or(cmd.Dir, sandbox.WorkspaceDir)
 	shell := prelude.Shell{
-		Path:  s.backend.config.Bash,
+		Path:  s.Plan.Bash,
 		Roots: []string{sandbox.WorkspaceDir, sandbox.TmpDir},
 		Overwrite: func(argument []byte) bool {
-			if s.argument == 0 {
+			if s.Argument == 0 {
 				return false
 			}
-			_, err := s.files[fdMemory].WriteAt(argument, s.argument)
+			_, err := s.Memory.WriteAt(argument, s.Argument)
 			return err == nil
 		},
 	}
-	if s.Alias != "" {
-		shell.Roots = append(shell.Roots, s.Alias)
+	if s.Plan.Alias != "" {
+		shell.Roots = append(shell.Roots, s.Plan.Alias)
 	}
 	return shell.Build(cmd)
 }
@@ -158,47 +168,33 @@ func drain(pipe *os.File, w io.Writer) {
 			if total += n; total > bulkAfter {
 				buf = make([]byte, bulkRead)
 				// A user who is out of pipe memory keeps the small pipe.
-				_ = withFD(pipe, func(fd int) error { _, err := unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, bulkPipe); return err })
+				_ = fdio.With(pipe, func(fd int) error { _, err := unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, bulkPipe); return err })
 			}
 		}
 	}
 }
 
 // outlives reports whether a process still holds the output open once the grace has passed.
-func (s *box) outlives(drained <-chan struct{}) bool {
+func (s *Shell) outlives(drained <-chan struct{}) bool {
 	select {
 	case <-drained:
 		return false
 	case <-time.After(outputGrace):
 		// A slow writer also delays the end of the output.
-		return !hasEvent(s.files[fdStdout], unix.POLLHUP) || !hasEvent(s.files[fdStderr], unix.POLLHUP)
+		return !fdio.HasEvent(s.Stdout, unix.POLLHUP) || !fdio.HasEvent(s.Stderr, unix.POLLHUP)
 	}
-}
-
-func (s *box) exceeded(end ending) sandbox.Limit {
-	switch {
-	case end[1]&endedOverMemory != 0:
-		return sandbox.LimitMemory
-	case end[1]&endedOverTasks != 0:
-		return sandbox.LimitTasks
-	case end[1]&endedOverTmp != 0:
-		return sandbox.LimitTmp
-	case end[0] == 128+byte(unix.SIGXFSZ) && s.Spec.Profile.Writes > 0:
-		return sandbox.LimitWrites
-	}
-	return ""
 }
 
 // refusal returns why the prelude ran nothing, if that is what happened. The command cannot
 // fake it, since the prelude closes the report socket before the script starts.
-func (s *box) refusal(exit sandbox.Exit, dir string) error {
+func (s *Shell) refusal(exit sandbox.Exit, dir string) error {
 	if exit.Code != prelude.RefusedCode {
 		return nil
 	}
 	var reason []byte
 	buf := make([]byte, 2*unix.PathMax)
-	for withFD(s.files[fdReport], func(fd int) error {
-		n, _, err := receiveBytes(fd, buf)
+	for fdio.With(s.Report, func(fd int) error {
+		n, _, err := fdio.Receive(fd, buf)
 		reason = append(reason, buf[:n]...)
 		return err
 	}) == nil {

@@ -1,4 +1,4 @@
-package native
+package warm
 
 import (
 	"bytes"
@@ -8,23 +8,24 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/sluice/sluice/internal/sandbox/native/cgroup"
+	"github.com/sluice/sluice/internal/sandbox/fdio"
 )
 
-const memoryPollInterval = 50 * time.Millisecond
+// PollInterval is how often a limit is looked at that the kernel does not hold.
+const PollInterval = 50 * time.Millisecond
 
 // pollMemory holds the memory limit where no cgroup does. An address-space rlimit is no
 // substitute: Go, Node and Java reserve far more than they use. The function that it returns
 // stops polling, and reports whether the sandbox was killed.
-func (s *box) pollMemory() (stop func() bool) {
-	limit := s.Spec.Profile.Memory
-	if _, ok := cgroup.Find(s.backend.config.Cgroups, cgroup.Memory); ok || limit <= 0 {
+func (s *Shell) pollMemory(keeper Keeper) (stop func() bool) {
+	limit := s.Plan.Spec.Profile.Memory
+	if s.PolledProc == nil || limit <= 0 {
 		return func() bool { return false }
 	}
 	done, killed := make(chan struct{}), make(chan bool, 1)
 	go func() {
 		defer close(killed)
-		for tick := time.Tick(memoryPollInterval); ; {
+		for tick := time.Tick(PollInterval); ; {
 			select {
 			case <-done:
 				return
@@ -32,7 +33,7 @@ func (s *box) pollMemory() (stop func() bool) {
 			}
 			// The first sum is cheap, but counts pages shared after a fork several times.
 			if s.sumMemory("status", "RssAnon:", "RssShmem:") > limit && s.sumMemory("smaps_rollup", "Pss_Anon:", "Pss_Shmem:") > limit {
-				s.kill()
+				keeper.Kill()
 				killed <- true
 				return
 			}
@@ -45,10 +46,10 @@ func (s *box) pollMemory() (stop func() bool) {
 }
 
 // sumMemory adds up lines, which count KiB, of one file of every process of the command.
-func (s *box) sumMemory(file string, keys ...string) (total int64) {
+func (s *Shell) sumMemory(file string, keys ...string) (total int64) {
 	// This fails only once the sandbox is closed.
-	_ = withFD(s.files[fdProc], func(proc int) error {
-		fd, err := open(proc, ".", unix.O_RDONLY)
+	_ = fdio.With(s.PolledProc, func(proc int) error {
+		fd, err := fdio.Open(proc, ".", unix.O_RDONLY)
 		if err != nil {
 			return err
 		}
@@ -59,7 +60,7 @@ func (s *box) sumMemory(file string, keys ...string) (total int64) {
 			if pid, _ := strconv.Atoi(name); pid <= 1 {
 				continue
 			}
-			text := readSmall(proc, name+"/"+file)
+			text := fdio.ReadSmall(proc, name+"/"+file)
 			for _, key := range keys {
 				total += kibField(text, key)
 			}
