@@ -2,12 +2,14 @@ package confine
 
 import (
 	"os"
+	"slices"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/internal/sandbox"
 	"github.com/sluice/sluice/internal/sandbox/fdio"
+	"github.com/sluice/sluice/internal/sandbox/view"
 )
 
 const (
@@ -26,10 +28,13 @@ func LandlockVersion() int {
 	return int(version)
 }
 
-// Ruleset allows writing to files and reaching sockets only in the sandbox's own places, and in
-// more. Read-only mounts stop every other change, but not these.
-func Ruleset(version int, writes bool, more ...string) (int, error) {
-	attr := unix.LandlockRulesetAttr{Handled_access_fs: unix.LANDLOCK_ACCESS_FS_WRITE_FILE | unix.LANDLOCK_ACCESS_FS_REFER}
+// Ruleset allows making and writing files, and reaching sockets, only in the sandbox's own places.
+// Read-only mounts stop no write to a FIFO or socket, and a container's /dev is not read-only. Files
+// in /dev and in devices can be written but not made.
+func Ruleset(version int, writes bool, devices ...string) (int, error) {
+	const making = unix.LANDLOCK_ACCESS_FS_MAKE_REG | unix.LANDLOCK_ACCESS_FS_MAKE_DIR | unix.LANDLOCK_ACCESS_FS_MAKE_SYM |
+		unix.LANDLOCK_ACCESS_FS_MAKE_FIFO | unix.LANDLOCK_ACCESS_FS_MAKE_SOCK
+	attr := unix.LandlockRulesetAttr{Handled_access_fs: unix.LANDLOCK_ACCESS_FS_WRITE_FILE | unix.LANDLOCK_ACCESS_FS_REFER | making}
 	if version >= LandlockSockets {
 		attr.Handled_access_fs |= unix.LANDLOCK_ACCESS_FS_RESOLVE_UNIX
 	}
@@ -37,7 +42,8 @@ func Ruleset(version int, writes bool, more ...string) (int, error) {
 	if errno != 0 {
 		return 0, os.NewSyscallError("landlock_create_ruleset", errno)
 	}
-	places := append(more, sandbox.TmpDir, sandbox.HomeDir, "/dev")
+	devices = append(devices, "/dev")
+	places := append([]string{sandbox.TmpDir, sandbox.HomeDir, view.ShmDir}, devices...)
 	if writes {
 		places = append(places, sandbox.WorkspaceDir)
 	}
@@ -45,6 +51,9 @@ func Ruleset(version int, writes bool, more ...string) (int, error) {
 		fd, err := fdio.Open(unix.AT_FDCWD, place, unix.O_PATH)
 		if err == nil {
 			rule := unix.LandlockPathBeneathAttr{Allowed_access: attr.Handled_access_fs, Parent_fd: int32(fd)}
+			if slices.Contains(devices, place) {
+				rule.Allowed_access = unix.LANDLOCK_ACCESS_FS_WRITE_FILE
+			}
 			_, _, errno = unix.Syscall6(unix.SYS_LANDLOCK_ADD_RULE, ruleset, unix.LANDLOCK_RULE_PATH_BENEATH, uintptr(unsafe.Pointer(&rule)), 0, 0, 0)
 			if unix.Close(fd); errno != 0 {
 				err = fdio.PathError("landlock_add_rule", place, errno)

@@ -15,6 +15,43 @@ import (
 // MinIDs is the least that a container gives its root; the last three are reserved.
 const MinIDs = 65536
 
+// Fix says what to do where a mount cannot be id-mapped.
+const Fix = "give the workspace to a user and group other than root, or keep it and the state folder on ext4, " +
+	"XFS or Btrfs under Linux 5.19 or later"
+
+// The attributes of a clone.
+const (
+	Writable = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
+	ReadOnly = Writable | unix.MOUNT_ATTR_RDONLY
+)
+
+// Clone copies the mounts at and below a path without symlinks, and attaches them nowhere. namespace
+// comes from [Swap], or is 0 to keep the owners.
+func Clone(path string, attributes uint64, namespace int) (int, error) {
+	source, err := fdio.OpenResolved(path)
+	if err != nil {
+		return 0, err
+	}
+	defer unix.Close(source)
+	fd, err := unix.OpenTree(source, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE|unix.AT_EMPTY_PATH)
+	if err != nil {
+		return 0, fdio.PathError("open_tree", path, err)
+	}
+	// Private, or a later mount on the host would appear inside, and be writable.
+	attr := unix.MountAttr{Attr_set: attributes, Propagation: unix.MS_PRIVATE}
+	if namespace != 0 {
+		attr.Attr_set |= unix.MOUNT_ATTR_IDMAP
+		attr.Userns_fd = uint64(namespace)
+	}
+	if err = unix.MountSetattr(fd, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &attr); err == nil {
+		return fd, nil
+	}
+	if unix.Close(fd); namespace != 0 {
+		return 0, fmt.Errorf("%s cannot be an id-mapped mount (%w): %s", path, err, Fix)
+	}
+	return 0, fdio.PathError("set mount flags", path, err)
+}
+
 // Available returns how many ids, from 0 up, this process can take on. It is 0 unless the
 // process is root with a real range, as opposed to the lone id of `unshare -r`.
 func Available() uint32 {

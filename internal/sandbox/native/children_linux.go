@@ -156,8 +156,7 @@ func addFilter(p *rawproc.Process, filter []unix.SockFilter, flags uintptr) {
 // probeListener returns the best flags with which a filter gets a listener here, or 0. A
 // process can have only one, and some container managers have taken it.
 func probeListener() uintptr {
-	const listener = unix.SECCOMP_FILTER_FLAG_NEW_LISTENER
-	for _, flags := range []uintptr{listener | unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, listener} {
+	for _, flags := range seccomp.ListenerFlags {
 		if probeSeccomp(flags) == nil {
 			return flags
 		}

@@ -21,8 +21,6 @@ import (
 const (
 	fixOverlay = "use Linux 5.12 or later with the overlay module, keep the state folder on a local file system with " +
 		"user extended attributes (ext4, XFS, Btrfs; in a container, a volume), and have no mount below the workspace"
-	fixIDMapped = "give the workspace to a user and group other than root, or keep it and the state folder on ext4, " +
-		"XFS or Btrfs under Linux 5.19 or later"
 	fixSeccomp  = "use a kernel built with CONFIG_SECCOMP_FILTER"
 	fixListener = "a container manager holds this process's one seccomp listener; run the worker outside it"
 	fixLandlock = "use Linux 5.19 or later, with landlock in the lsm= boot parameter"
@@ -109,7 +107,7 @@ func Diagnose() []sandbox.Check {
 	if err == nil {
 		checks = append(checks, check("overlay", true, b.probe(true, false), "tried under "+os.TempDir(), fixOverlay))
 		if b.config.IDs > 0 {
-			checks = append(checks, check("id-mapped mounts", false, b.probe(true, true), "workspaces may belong to root", fixIDMapped))
+			checks = append(checks, check("id-mapped mounts", false, b.probe(true, true), "workspaces may belong to root", idmap.Fix))
 		}
 	}
 
@@ -141,8 +139,5 @@ func (b *Backend) probe(overlay, rootOwned bool) error {
 	return probe.Run(b, probe.Options{Overlay: overlay, AsNobody: b.config.IDs > 0 && !rootOwned})
 }
 
-// Refused reports whether an error of [Backend.Probe] or [New] means that the host forbids namespaces.
+// Refused reports whether an error of [New] means that the host forbids namespaces.
 func Refused(err error) bool { return errors.Is(err, errNoNamespaces) }
-
-// Probe builds a sandbox and runs a command in it.
-func (b *Backend) Probe() error { return b.probe(false, false) }

@@ -2,21 +2,20 @@ package native
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/internal/sandbox/fdio"
+	"github.com/sluice/sluice/internal/sandbox/idmap"
 	"github.com/sluice/sluice/internal/sandbox/view"
 )
 
 const (
 	procFlags = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
 
-	writable = unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV
-	readOnly = writable | unix.MOUNT_ATTR_RDONLY
+	writable, readOnly = idmap.Writable, idmap.ReadOnly
 )
 
 func mount(source, target, fsType string, flags uintptr, options string) error {
@@ -34,27 +33,11 @@ func (t trees) take(path string, attributes uint64, idMap int) error {
 
 // takeFrom is take for a tree that is known by another name than its path.
 func (t trees) takeFrom(name, path string, attributes uint64, idMap int) error {
-	source, err := fdio.OpenResolved(path)
-	if err != nil {
-		return err
+	fd, err := idmap.Clone(path, attributes, idMap)
+	if err == nil {
+		t[name] = fd
 	}
-	defer unix.Close(source)
-	fd, err := unix.OpenTree(source, "", unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE|unix.AT_EMPTY_PATH)
-	if err != nil {
-		return fdio.PathError("open_tree", path, err)
-	}
-	t[name] = fd
-	// Private, or a later mount on the host would appear inside, and be writable.
-	attr := unix.MountAttr{Attr_set: attributes, Propagation: unix.MS_PRIVATE}
-	if idMap != 0 {
-		attr.Attr_set |= unix.MOUNT_ATTR_IDMAP
-		attr.Userns_fd = uint64(idMap)
-	}
-	err = unix.MountSetattr(fd, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &attr)
-	if err != nil && idMap != 0 {
-		return fmt.Errorf("%s cannot be an id-mapped mount (%w): %s", path, err, fixIDMapped)
-	}
-	return fdio.PathError("set mount flags", path, err)
+	return err
 }
 
 func (t trees) attach(path, target string) error {

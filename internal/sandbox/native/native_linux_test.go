@@ -29,7 +29,7 @@ var hostLacks = sync.OnceValue(func() string {
 		defer b.Close()
 		err = b.probe(true, true)
 	}
-	if err != nil && (errors.Is(err, errNoNamespaces) || strings.HasSuffix(err.Error(), fixOverlay) || strings.HasSuffix(err.Error(), fixIDMapped)) {
+	if err != nil && (errors.Is(err, errNoNamespaces) || strings.HasSuffix(err.Error(), fixOverlay) || strings.HasSuffix(err.Error(), idmap.Fix)) {
 		return err.Error()
 	}
 	return ""

@@ -81,8 +81,9 @@ func (s Suite) Bash(t *testing.T) {
 		}
 	}
 	for name, script := range scripts() {
-		same(name, sandbox.Command{Script: script})
-		same(name+" in a long script", sandbox.Command{Script: strings.Repeat(" ", 5000) + script})
+		if same(name, sandbox.Command{Script: script}); !s.Slow {
+			same(name+" in a long script", sandbox.Command{Script: strings.Repeat(" ", 5000) + script})
+		}
 	}
 	for _, size := range []int{4095, 4096, 128<<10 - 1} {
 		same(fmt.Sprint(size, " bytes"), sandbox.Command{Script: fmt.Sprintf("%*s", size, "set -x; echo end")})

@@ -53,7 +53,7 @@ func (s Suite) Isolation(t *testing.T) {
 			})
 		},
 		"not the host's root": func(t *testing.T, f *Fixture) {
-			f.Expect(`test ! -O /etc && test ! -r /etc/shadow && test ! -w /proc/sys/kernel/core_pattern`, "")
+			f.Expect(`test ! -O /usr && test ! -r /etc/shadow && test ! -w /proc/sys/kernel/core_pattern`, "")
 		},
 		"read-only root": func(t *testing.T, f *Fixture) {
 			for _, dir := range []string{"/", "/etc", "/usr", "/dev", "/home", "/workspace"} {

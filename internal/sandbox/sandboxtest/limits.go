@@ -26,9 +26,10 @@ func (s Suite) Limits(t *testing.T) {
 	s.each(t, cases{
 		"memory": func(t *testing.T, f *Fixture) {
 			enforcement(t, f, sandbox.LimitMemory)
-			f.Spec.Profile.Memory = 32 << 20
-			f.Expect("dd if=/dev/zero of=/dev/null bs=8M count=1 status=none", "")
-			exceeds(t, f, "set -o pipefail; dd if=/dev/zero bs=64M count=1 status=none | sleep 2", sandbox.LimitMemory)
+			// A container's supervisor counts too, and is large under the race detector.
+			f.Spec.Profile.Memory = 128 << 20
+			f.Expect("dd if=/dev/zero of=/dev/null bs=32M count=1 status=none", "")
+			exceeds(t, f, "dd if=/dev/zero of=/dev/null bs=160M count=200 status=none", sandbox.LimitMemory)
 		},
 		"tasks": func(t *testing.T, f *Fixture) {
 			by := enforcement(t, f, sandbox.LimitTasks)
@@ -58,7 +59,7 @@ func (s Suite) Limits(t *testing.T) {
 			enforcement(t, f, sandbox.LimitTmp)
 			f.Spec.Profile.Tmp = 1 << 20
 			f.Expect("head -c 900K /dev/zero >/tmp/a", "")
-			exceeds(t, f, "set -e; for d in /tmp ~ /dev/shm; do head -c 400K /dev/zero >$d/a; done", sandbox.LimitTmp)
+			exceeds(t, f, "set -e; for d in /tmp ~ /dev/shm; do head -c 400K /dev/zero >$d/a; done; sleep 60", sandbox.LimitTmp)
 			exceeds(t, f, "cd /tmp; touch {1..3000} 2>/dev/null", sandbox.LimitTmp)
 		},
 		"writes": func(t *testing.T, f *Fixture) {

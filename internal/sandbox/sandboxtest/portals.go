@@ -3,12 +3,13 @@
 package sandboxtest
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"strings"
+	"syscall"
 	"testing"
-	"time"
 
 	"github.com/sluice/sluice/internal/sandbox"
 	"github.com/sluice/sluice/internal/testenv"
@@ -72,7 +73,7 @@ func (s Suite) Portals(t *testing.T) {
 			if err != nil || got != (Result{Stdout: "open\n"}) {
 				t.Fatalf("got %#v, %v", got, err)
 			}
-			if (<-served).SetDeadline(time.Now()) == nil {
+			if _, err := (<-served).Write([]byte{0}); err == nil || errors.Is(err, syscall.EPIPE) {
 				t.Error("a connection is still open")
 			}
 			f.Refused(": <" + dial)

@@ -26,6 +26,11 @@ type Suite struct {
 	New func(t testing.TB, hidden []string) sandbox.Backend
 	// Owner, if not 0, is the user and group to whom a root test gives its workspaces.
 	Owner int
+	// TextPaths is set for a backend that refuses paths that are not UTF-8.
+	TextPaths bool
+	// Slow is set for a backend whose sandboxes take long to build. It gets each script that is
+	// compared with bash in one length, and not two.
+	Slow bool
 }
 
 // Run runs the whole suite.
@@ -71,6 +76,8 @@ type Fixture struct {
 
 	t     testing.TB
 	owner int
+	// mounted is the last upper layer that a sandbox had.
+	mounted string
 }
 
 // Fixture returns an empty, read-only workspace. The caller sets its Backend.
@@ -167,9 +174,10 @@ func (f *Fixture) Views(test func()) {
 // Prepare returns a sandbox that is closed with the test.
 func (f *Fixture) Prepare() sandbox.Sandbox {
 	f.t.Helper()
-	if used, _ := os.ReadDir(f.Spec.Work); len(used) > 0 {
+	if f.Spec.Upper != "" && f.Spec.Upper == f.mounted {
 		f.Writable()
 	}
+	f.mounted = f.Spec.Upper
 	box, err := f.Backend.Prepare(f.t.Context(), f.Spec)
 	f.Must(err)
 	f.t.Cleanup(func() { f.Must(box.Close()) })

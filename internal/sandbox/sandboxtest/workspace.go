@@ -7,6 +7,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -52,8 +53,16 @@ func (s Suite) Workspace(t *testing.T) {
 			})
 		},
 		"own path": func(t *testing.T, f *Fixture) {
+			name := "a b,c:\\'\n\xff"
+			if s.TextPaths {
+				f.Spec.Workspace, f.Spec.AtOwnPath = filepath.Dir(f.Write(name+"/file", "")), true
+				if _, err := f.Backend.Prepare(t.Context(), f.Spec); err == nil || !strings.Contains(err.Error(), "UTF-8") {
+					t.Errorf("a path that is not text gave %v", err)
+				}
+				name = strings.ToValidUTF8(name, "é")
+			}
 			for _, parent := range []string{"", "/var/tmp"} {
-				f.Spec.Workspace, f.Spec.AtOwnPath = filepath.Join(f.Dir(parent), "a b,c:\\'\n\xff"), true
+				f.Spec.Workspace, f.Spec.AtOwnPath = filepath.Join(f.Dir(parent), name), true
 				f.Write("sub/file", "same\n")
 				got := f.Run(sandbox.Command{Script: "cat file; pwd -P", Dir: f.Path("sub")})
 				if want := (Result{Stdout: "same\n" + f.Path("sub") + "\n"}); got != want {
@@ -76,6 +85,18 @@ func (s Suite) Workspace(t *testing.T) {
 				if !errors.Is(err, sandbox.ErrWorkingDir) || got.Stdout+got.Stderr != "" {
 					t.Errorf("in %s: %#v, %v", dir, got, err)
 				}
+			}
+		},
+		"a folder can be renamed": func(t *testing.T, f *Fixture) {
+			testenv.Need(t, "perl")
+			f.Write("old/sub/file", "kept\n")
+			f.Writable().Expect(`perl -e 'rename "old", "new" or die $!'; ls; cat new/sub/file`, "new\nkept\n")
+		},
+		"no symlink leads to it": func(t *testing.T, f *Fixture) {
+			f.Must(os.Symlink(".", f.Path("link")))
+			f.Spec.Workspace = f.Path("link")
+			if _, err := f.Backend.Prepare(t.Context(), f.Spec); err == nil || !strings.Contains(err.Error(), "has a symlink") {
+				t.Errorf("got %v", err)
 			}
 		},
 		"cache": func(t *testing.T, f *Fixture) {

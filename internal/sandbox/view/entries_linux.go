@@ -1,6 +1,7 @@
 package view
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -47,7 +48,8 @@ func ScratchInodes(profile sandbox.Profile) int64 {
 
 // ScratchOptions bound a tmpfs.
 func ScratchOptions(profile sandbox.Profile) string {
-	return fmt.Sprintf("size=%d,nr_inodes=%d", profile.Tmp, ScratchInodes(profile))
+	const boundless = 1 << 50 // gVisor takes 0 at its word
+	return fmt.Sprintf("size=%d,nr_inodes=%d", cmp.Or(profile.Tmp, boundless), ScratchInodes(profile))
 }
 
 // EscapeLayer quotes a path for an overlay's options.

@@ -93,7 +93,7 @@ func (s *Shell) Run(ctx context.Context, cmd sandbox.Command, keeper Keeper) (sa
 	streams.Store(2)
 	for pipe, w := range map[*os.File]io.Writer{s.Stdout: cmd.Stdout, s.Stderr: cmd.Stderr} {
 		go func() {
-			if drain(pipe, w); streams.Add(-1) == 0 {
+			if Drain(pipe, w, func() { widen(pipe) }); streams.Add(-1) == 0 {
 				close(drained)
 			}
 		}()
@@ -149,29 +149,33 @@ func feed(pipe *os.File, data []byte) {
 	pipe.Close()
 }
 
-// drain reads a pipe to its end, even after w has failed, so that the command never blocks.
-func drain(pipe *os.File, w io.Writer) {
+// Drain reads a stream to its end, even after w has failed, so that the command never blocks. It
+// calls bulk, if that is set, once the stream proves long.
+func Drain(stream io.Reader, w io.Writer, bulk func()) {
 	small := readBuffers.Get().(*[smallRead]byte)
 	defer readBuffers.Put(small)
 	buf, total := small[:], 0
 	for {
-		n, err := pipe.Read(buf)
-		if err != nil {
-			return
-		}
-		if w != nil {
+		n, err := stream.Read(buf)
+		if w != nil && n > 0 {
 			if _, err := w.Write(buf[:n]); err != nil {
 				w = nil
 			}
 		}
-		if len(buf) == smallRead {
-			if total += n; total > bulkAfter {
-				buf = make([]byte, bulkRead)
-				// A user who is out of pipe memory keeps the small pipe.
-				_ = fdio.With(pipe, func(fd int) error { _, err := unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, bulkPipe); return err })
+		if err != nil {
+			return
+		}
+		if total += n; len(buf) == smallRead && total > bulkAfter {
+			if buf = make([]byte, bulkRead); bulk != nil {
+				bulk()
 			}
 		}
 	}
+}
+
+// widen enlarges a pipe. A user who is out of pipe memory keeps the small one.
+func widen(pipe *os.File) {
+	_ = fdio.With(pipe, func(fd int) error { _, err := unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, bulkPipe); return err })
 }
 
 // outlives reports whether a process still holds the output open once the grace has passed.

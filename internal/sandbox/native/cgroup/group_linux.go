@@ -154,6 +154,21 @@ func (g *Group) extend(h Hierarchy) error {
 	return err
 }
 
+// OfContainer returns the group of the container that this process is in, for Exceeded alone.
+func OfContainer() *Group {
+	first := func(names ...string) counter {
+		for _, name := range names {
+			if fd, err := unix.Open("/sys/fs/cgroup/"+name, unix.O_RDONLY|unix.O_CLOEXEC, 0); err == nil {
+				return counter{fd: fd}
+			}
+		}
+		return counter{}
+	}
+	g := &Group{kills: first("memory.events", "memory/memory.oom_control"), refusals: first("pids.events", "pids/pids.events")}
+	g.Exceeded() // forget the start
+	return g
+}
+
 // Exceeded reports which limits were hit since it was last called.
 func (g *Group) Exceeded() (memory, tasks bool) {
 	return g.kills.rose("oom_kill "), g.refusals.rose("max ")

@@ -114,7 +114,7 @@ func (l Listener) rename(call *notification) bool {
 
 // locate resolves a path argument of process pid, but for its last part.
 func (l Listener) locate(pid uint32, dirFD int32, address uint64) (place, bool) {
-	path, ok := readString(int(pid), uintptr(address))
+	path, ok := l.readString(int(pid), uintptr(address))
 	if !ok {
 		return place{}, false
 	}
@@ -140,12 +140,19 @@ func (l Listener) locate(pid uint32, dirFD int32, address uint64) (place, bool) 
 	return place{dir, name}, err == nil
 }
 
-func readString(pid int, address uintptr) (string, bool) {
+func (l Listener) readString(pid int, address uintptr) (string, bool) {
 	buf := make([]byte, unix.PathMax)
 	local := unix.Iovec{Base: &buf[0]}
 	local.SetLen(len(buf))
 	// The read stops short at an unmapped page.
 	n, err := unix.ProcessVMReadv(pid, []unix.Iovec{local}, []unix.RemoteIovec{{Base: address, Len: len(buf)}}, 0)
+	if err == unix.EPERM { // the filter of older Docker versions refuses that call
+		var memory int
+		if memory, err = fdio.Open(l.Proc, fmt.Sprintf("%d/mem", pid), unix.O_RDONLY); err == nil {
+			n, err = unix.Pread(memory, buf, int64(address))
+			unix.Close(memory)
+		}
+	}
 	if err != nil {
 		return "", false
 	}

@@ -20,6 +20,11 @@ type Options struct {
 	NoUnixSockets bool
 }
 
+// ListenerFlags are those with which a filter can get a listener, best first.
+var ListenerFlags = []uintptr{
+	unix.SECCOMP_FILTER_FLAG_NEW_LISTENER | unix.SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV, unix.SECCOMP_FILTER_FLAG_NEW_LISTENER,
+}
+
 // lastKnownCall is the newest call that was reviewed. Later ones get ENOSYS.
 const lastKnownCall = unix.SYS_FILE_SETATTR
 
