@@ -91,8 +91,9 @@ type Command struct {
 	// Dir is an absolute path inside the sandbox.
 	Dir string
 	// Env adds to the backend's own small environment.
-	Env   map[string]string
-	Stdin []byte
+	Env map[string]string
+	// Stdin is nil for /dev/null. Run does not wait for it to be read, and fails if reading it does.
+	Stdin io.Reader
 	// Stdout and Stderr may be written at the same time, and never after Run returns.
 	Stdout, Stderr io.Writer
 	Timeout        time.Duration

@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"maps"
 	"path"
@@ -160,12 +159,6 @@ func (j *job) run(box *box, profile config.Profile) error {
 	if err != nil {
 		return err
 	}
-	var input []byte
-	if stdin != nil {
-		if input, err = io.ReadAll(stdin); err != nil {
-			return err
-		}
-	}
 	if err := j.folder.CheckMounts(); err != nil {
 		return err
 	}
@@ -181,7 +174,7 @@ func (j *job) run(box *box, profile config.Profile) error {
 	capture := output.NewCapture(w.redactor, limits, j.report.emit)
 	command := sandbox.Command{
 		Script: j.Intent.Command, Dir: path.Clean(j.Intent.WorkingDir), Env: map[string]string{},
-		Stdin: input, Stdout: capture.Stdout(), Stderr: capture.Stderr(),
+		Stdin: stdin, Stdout: capture.Stdout(), Stderr: capture.Stderr(),
 		Timeout: time.Duration(j.Event.Timeout * float64(time.Second)),
 	}
 	if !path.IsAbs(command.Dir) {

@@ -63,9 +63,9 @@ func listenIn(dir string) (listener *net.UnixListener, stop func(), err error) {
 type link struct {
 	session *yamux.Session
 	// handover is nil if the link is relayed.
-	handover       *net.UnixConn
-	stdout, stderr net.Conn
-	answers        *gob.Decoder
+	handover              *net.UnixConn
+	stdout, stderr, stdin *yamux.Stream
+	answers               *gob.Decoder
 
 	mu      sync.Mutex // guards the rest
 	orders  *gob.Encoder
@@ -102,9 +102,9 @@ func connect(streams *attachment, listener *net.UnixListener) (_ *link, err erro
 	if l.session, err = yamux.Client(conn, supervisor.LinkConfig(l.relayed()), nil); err != nil {
 		return nil, err
 	}
-	var control net.Conn
-	for _, stream := range []*net.Conn{&control, &l.stdout, &l.stderr} {
-		if *stream, err = l.session.Open(context.Background()); err != nil {
+	var control *yamux.Stream
+	for _, stream := range []**yamux.Stream{&control, &l.stdout, &l.stderr, &l.stdin} {
+		if *stream, err = l.session.OpenStream(context.Background()); err != nil {
 			l.close()
 			return nil, errLinkLost
 		}

@@ -42,18 +42,32 @@ func (s *box) Run(ctx context.Context, cmd sandbox.Command) (sandbox.Exit, error
 		defer time.AfterFunc(cmd.Timeout+killGrace, l.close).Stop()
 	}
 	s.running.Store(true)
-	l.send(supervisor.Order{Run: &supervisor.Run{Script: cmd.Script, Dir: cmd.Dir, Env: cmd.Env, Stdin: cmd.Stdin, Timeout: cmd.Timeout}})
+	l.send(supervisor.Order{Run: &supervisor.Run{Script: cmd.Script, Dir: cmd.Dir, Env: cmd.Env, HasStdin: cmd.Stdin != nil, Timeout: cmd.Timeout}})
 	defer context.AfterFunc(ctx, func() {
 		giveUp()
 		l.send(supervisor.Order{Kill: true})
 	})()
+	broken := make(chan error, 1)
+	if cmd.Stdin != nil {
+		defer l.stdin.Reset() //nolint:errcheck // it only stops the feeding
+		go func() {
+			if err := warm.Feed(l.stdin, cmd.Stdin); err != nil {
+				broken <- err
+				l.send(supervisor.Order{Kill: true})
+				return
+			}
+			l.stdin.Close()
+		}()
+	}
 	var copying sync.WaitGroup
 	copying.Go(func() { warm.Drain(l.stdout, cmd.Stdout, nil) })
 	copying.Go(func() { warm.Drain(l.stderr, cmd.Stderr, nil) })
 	exit, err := l.answer()
 	copying.Wait()
 	if !errors.Is(err, errLinkLost) {
-		s.running.Store(false)
+		if s.running.Store(false); len(broken) > 0 {
+			return sandbox.Exit{}, <-broken
+		}
 		return exit, err
 	}
 

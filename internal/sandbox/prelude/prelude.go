@@ -86,7 +86,7 @@ func (sh Shell) Build(cmd sandbox.Command) ([]byte, error) {
 		b = append(appendWord(b, root+"/"), "*) ;;"...)
 	}
 	b = append(b, ` *) echo "$PWD is outside the workspace and /tmp" >&4; exit 125; esac`+"\nexec"...)
-	if len(cmd.Stdin) > 0 {
+	if cmd.Stdin != nil {
 		b = append(b, " <&5"...)
 	}
 	b = append(b, " 3<&- 4>&- 5<&-\nunset BASH_ENV OLDPWD\nexport OLDPWD"...)

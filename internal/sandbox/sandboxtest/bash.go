@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -92,7 +93,7 @@ func (s Suite) Bash(t *testing.T) {
 	for i := range binary {
 		binary[i] = byte(i * 7)
 	}
-	same("binary input", sandbox.Command{Script: "head -c 5; cat /dev/stdin", Stdin: binary})
+	same("binary input", sandbox.Command{Script: "head -c 5; cat /dev/stdin", Stdin: bytes.NewReader(binary)})
 	same("variables", sandbox.Command{Script: `printenv A B empty; echo "$A"`,
 		Env: map[string]string{"A": "'\"$(echo no)`no` \\\n\x01\xff", "B": "!*", "empty": ""}})
 	same("variables read at start", sandbox.Command{Script: `printenv a.b '$(echo no)'; echo $0 $SHLVL "$IFS"; false; echo after`,
@@ -119,8 +120,8 @@ func OnHost(t testing.TB, dir string, cmd sandbox.Command) Result {
 	for name, value := range cmd.Env {
 		bash.Env = append(bash.Env, name+"="+value)
 	}
-	if cmd.Stdin != nil {
-		bash.Stdin = bytes.NewReader(cmd.Stdin)
+	if input, ok := cmd.Stdin.(*bytes.Reader); ok { // it may have been read already
+		bash.Stdin = io.NewSectionReader(input, 0, input.Size())
 	}
 	err := bash.Run()
 	if _, exited := errors.AsType[*exec.ExitError](err); err != nil && !exited {

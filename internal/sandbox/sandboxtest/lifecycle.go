@@ -6,10 +6,12 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"io"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/iotest"
 	"time"
 
 	"github.com/sluice/sluice/internal/sandbox"
@@ -108,11 +110,23 @@ func (s Suite) Lifecycle(t *testing.T) {
 		},
 		"unread input and refused output": func(t *testing.T, f *Fixture) {
 			exit, err := f.Prepare().Run(t.Context(), sandbox.Command{
-				Script: "seq 500000", Dir: sandbox.WorkspaceDir, Timeout: patience, Stdin: make([]byte, 1<<20),
+				Script: "seq 500000", Dir: sandbox.WorkspaceDir, Timeout: patience, Stdin: rand.Reader,
 				Stdout: WriterFunc(func([]byte) (int, error) { return 0, os.ErrClosed }),
 			})
 			if err != nil || exit != (sandbox.Exit{Usage: exit.Usage}) {
 				t.Errorf("got %+v, %v", exit, err)
+			}
+		},
+		"input that stalls or fails": func(t *testing.T, f *Fixture) {
+			stalled, w := io.Pipe()
+			defer w.Close()
+			if got := f.Run(sandbox.Command{Script: "echo done", Stdin: stalled}); got != (Result{Stdout: "done\n"}) {
+				t.Errorf("got %#v", got)
+			}
+			failing := io.MultiReader(strings.NewReader("part"), iotest.ErrReader(os.ErrDeadlineExceeded))
+			got, err := f.RunIn(f.Prepare(), sandbox.Command{Script: "cat >/dev/null; echo whole", Stdin: failing})
+			if !errors.Is(err, os.ErrDeadlineExceeded) || got.Stdout != "" {
+				t.Errorf("got %#v, %v", got, err)
 			}
 		},
 		"one use": func(t *testing.T, f *Fixture) {

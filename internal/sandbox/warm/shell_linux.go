@@ -80,13 +80,21 @@ func (s *Shell) Run(ctx context.Context, cmd sandbox.Command, keeper Keeper) (sa
 		}
 	}
 	defer context.AfterFunc(ctx, keeper.Kill)()
-	feed(s.Prelude, text)
+	_, _ = s.Prelude.Write(text) // a shell that has gone is no error: the exit tells
+	s.Prelude.Close()
 
-	var feeding sync.WaitGroup
-	if len(cmd.Stdin) > 0 {
-		feeding.Go(func() { feed(s.Stdin, cmd.Stdin) })
-		defer feeding.Wait()
+	var broken atomic.Pointer[error]
+	if cmd.Stdin != nil {
 		defer s.Stdin.Close()
+		go func() {
+			// The command must not take part of its input for the whole.
+			if err := Feed(s.Stdin, cmd.Stdin); err != nil {
+				broken.Store(new(err))
+				keeper.Kill()
+				return
+			}
+			s.Stdin.Close()
+		}()
 	}
 	drained := make(chan struct{})
 	var streams atomic.Int32
@@ -119,6 +127,9 @@ func (s *Shell) Run(ctx context.Context, cmd sandbox.Command, keeper Keeper) (sa
 	if err != nil {
 		return sandbox.Exit{}, fmt.Errorf("the sandbox was destroyed while its command ran: %w", err)
 	}
+	if err := broken.Load(); err != nil {
+		return sandbox.Exit{}, *err
+	}
 	return exit, s.refusal(exit, cmd.Dir)
 }
 
@@ -143,10 +154,18 @@ func (s *Shell) prelude(cmd sandbox.Command) ([]byte, error) {
 	return shell.Build(cmd)
 }
 
-// feed writes data and closes the pipe. A reader that has gone is no error: the exit tells.
-func feed(pipe *os.File, data []byte) {
-	_, _ = pipe.Write(data)
-	pipe.Close()
+// Feed copies a command's input until either side ends. Only a failure to read is an error.
+func Feed(to io.Writer, input io.Reader) error {
+	buf := readBuffers.Get().(*[smallRead]byte)
+	defer readBuffers.Put(buf)
+	for {
+		n, err := input.Read(buf[:])
+		if _, gone := to.Write(buf[:n]); gone != nil || err == io.EOF {
+			return nil
+		} else if err != nil {
+			return fmt.Errorf("read the command's input: %w", err)
+		}
+	}
 }
 
 // Drain reads a stream to its end, even after w has failed, so that the command never blocks. It

@@ -163,12 +163,15 @@ func (f *family) reap() {
 	}
 }
 
-func (f *family) run(ctx context.Context, r *Run, stdout, stderr io.Writer) (sandbox.Exit, error) {
+func (f *family) run(ctx context.Context, r *Run, stdout, stderr io.Writer, stdin io.Reader) (sandbox.Exit, error) {
+	if !r.HasStdin {
+		stdin = nil
+	}
 	if f.Plan.Spec.Profile.Tmp > 0 {
 		go f.pollScratch()
 	}
 	return f.shell.Run(ctx, sandbox.Command{
-		Script: r.Script, Dir: r.Dir, Env: r.Env, Stdin: r.Stdin, Timeout: r.Timeout, Stdout: stdout, Stderr: stderr,
+		Script: r.Script, Dir: r.Dir, Env: r.Env, Stdin: stdin, Timeout: r.Timeout, Stdout: stdout, Stderr: stderr,
 	}, f)
 }
 

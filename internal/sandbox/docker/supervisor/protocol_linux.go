@@ -4,7 +4,7 @@
 // It dials [Socket] twice, for a link and for handing over portals, and writes [Direct] to its
 // standard output. Where the runtime does not let it, as gVisor and Kata do not, it writes [Relayed]
 // and uses its standard streams as the link. The link is a yamux session in which the worker opens
-// three streams: orders with their answers, standard output and standard error. The container ends
+// four streams: orders with their answers, then standard output, error and input. The container ends
 // when the link does.
 package supervisor
 
@@ -80,11 +80,11 @@ type Setup struct {
 	Rootless bool
 }
 
-// Run is a [sandbox.Command] without its writers and portals.
+// Run is a [sandbox.Command] without its streams and portals.
 type Run struct {
 	Script, Dir string
 	Env         map[string]string
-	Stdin       []byte
+	HasStdin    bool
 	Timeout     time.Duration
 }
 

@@ -63,7 +63,7 @@ func serve() error {
 	signal.Notify(make(chan os.Signal, 1))
 	s := &supervisor{}
 	err := s.connect()
-	var streams [3]net.Conn
+	var streams [4]net.Conn
 	for i := 0; i < len(streams) && err == nil; i++ {
 		streams[i], err = s.session.Accept()
 	}
@@ -92,7 +92,7 @@ func serve() error {
 			answer(sandbox.Exit{}, s.listen(*order.Listen))
 		case order.Run != nil:
 			go func() {
-				exit, err := s.family.run(ctx, order.Run, streams[1], streams[2])
+				exit, err := s.family.run(ctx, order.Run, streams[1], streams[2], streams[3])
 				streams[1].Close()
 				streams[2].Close()
 				answer(exit, err)
