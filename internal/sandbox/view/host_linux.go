@@ -21,10 +21,9 @@ const FixBash = "install bash 4.4 or later"
 type Host struct {
 	Tools toolchain.Set
 
-	hidden  []string
-	bash    string
-	bashErr error
-	env     []string
+	hidden []string
+	bash   string
+	env    []string
 }
 
 // NewHost hides files and folders wherever they lie. A workspace or cache inside a hidden folder is
@@ -41,8 +40,10 @@ func NewHost(hidden, environ []string) (*Host, error) {
 		}
 		h.hidden = append(h.hidden, path)
 	}
-	// Profiles with an image need no bash on the host.
-	h.bash, h.bashErr = FindBash(h.Tools)
+	var err error
+	if h.bash, err = FindBash(h.Tools); err != nil {
+		return nil, err
+	}
 	h.env = startEnv(h.bash, h.Tools.Env)
 	return h, nil
 }
@@ -57,11 +58,11 @@ func FindBash(tools toolchain.Set) (string, error) {
 	return "", errors.New("bash was not found: " + FixBash)
 }
 
-func (h *Host) shell(image *sandbox.Image) (bash string, env []string, err error) {
+func (h *Host) shell(image *sandbox.Image) (bash string, env []string) {
 	if image != nil {
-		return image.Bash, startEnv(image.Bash, image.Env), nil
+		return image.Bash, startEnv(image.Bash, image.Env)
 	}
-	return h.bash, h.env, h.bashErr
+	return h.bash, h.env
 }
 
 func startEnv(bash string, extra map[string]string) (list []string) {

@@ -103,9 +103,7 @@ func (h *Host) Plan(spec sandbox.Spec, anyOwner bool) (plan Plan, stamps Stamps,
 	}
 	root := stamps[spec.Workspace]
 	plan = Plan{Spec: spec, UID: int(root.uid), GID: int(root.gid)}
-	if plan.Bash, plan.Env, err = h.shell(spec.Profile.Image); err != nil {
-		return plan, nil, err
-	}
+	plan.Bash, plan.Env = h.shell(spec.Profile.Image)
 	if !anyOwner {
 		plan.UID, plan.GID = os.Geteuid(), os.Getegid()
 		if spec.Upper != "" {
