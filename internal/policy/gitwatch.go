@@ -4,7 +4,6 @@ import (
 	"errors"
 	"io"
 	"io/fs"
-	"maps"
 	"path"
 	"slices"
 	"strings"
@@ -23,18 +22,12 @@ type gitWatch struct {
 	report  func(detected string, change wire.Change)
 	// alias is the workspace's folder on its host, or empty.
 	alias string
-	// history holds, for each repository, what happened to its objects.
-	history map[string]*objectChanges
+	// history holds, for each repository, what happened to its objects and refs.
+	history map[string]*historyChanges
 	// steering holds, by work tree, the paths that its repository's settings name.
 	steering map[string]*steering
 	// commands returns what the job's text says that it ran.
 	commands func() []shell.Command
-}
-
-type objectChanges struct {
-	deleted  *wire.Change
-	repacked bool
-	reported bool
 }
 
 // splitGitDir splits a path after its last .git, in any letter case.
@@ -60,54 +53,6 @@ func (g *gitWatch) see(change wire.Change) {
 	if change.Change != wire.Deleted && g.runs(change.Path, inside, inGit) {
 		g.report(detectGitCode, change)
 	}
-}
-
-func (g *gitWatch) seeHistory(dir, inside string, change wire.Change) {
-	deleted := change.Change == wire.Deleted
-	gone := deleted && (inside == "" || inside == "HEAD" || inside == "objects")
-	lost := deleted && strings.HasPrefix(inside, "objects/") && !strings.Contains(inside, "tmp_") && !strings.HasPrefix(inside, "objects/info/")
-	repacked := !deleted && (inside == "packed-refs" || strings.HasPrefix(inside, "objects/pack/") || inside == "objects/info/packs")
-	if !gone && !lost && !repacked {
-		return
-	}
-	if g.history == nil {
-		g.history = map[string]*objectChanges{}
-	}
-	h := g.history[dir]
-	if h == nil {
-		h = &objectChanges{}
-		g.history[dir] = h
-	}
-	switch h.repacked = h.repacked || repacked; {
-	case gone && !h.reported:
-		h.reported = true
-		g.report(detectGitRemoval, wire.Change{Path: dir, Change: wire.Deleted})
-	case lost && h.deleted == nil:
-		h.deleted = &wire.Change{Path: dir + "/objects", Change: wire.Deleted}
-	}
-}
-
-// finish reports objects that went other than by git's own clean-up, as in `rm -rf .git && git init`.
-// Repacking shows in the changes. Pruning does not, so the command's text must vouch for it.
-func (g *gitWatch) finish() {
-	if g.history == nil {
-		return
-	}
-	var pruned, byHand bool
-	for _, c := range g.commands() {
-		pruned = pruned || !c.Local && slices.Contains(c.Tags, shell.TagGitCleanup)
-		byHand = byHand || slices.ContainsFunc(c.Accesses, deletesObjects)
-	}
-	for _, dir := range slices.Sorted(maps.Keys(g.history)) {
-		if h := g.history[dir]; h.deleted != nil && !h.reported && (byHand || !h.repacked && !pruned) {
-			g.report(detectGitRemoval, *h.deleted)
-		}
-	}
-}
-
-func deletesObjects(access shell.Access) bool {
-	_, inside, inGit := splitGitDir(access.Path)
-	return access.Op == shell.OpDelete && inGit && (inside == "" || inside == "*" || shell.Within(inside, "objects"))
 }
 
 // runs reports whether the host's git would execute something because this file was written.

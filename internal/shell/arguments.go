@@ -98,6 +98,10 @@ func (c *call) parse(args []value) {
 		}
 		optionsEnded = optionsEnded || c.current().is(styleOrdered) && !undecided
 	}
+	// No later option takes back one that runs code.
+	if slices.ContainsFunc(c.changes, func(with *traits) bool { return with.kind == KindRun }) {
+		c.kind = KindRun
+	}
 	if bare := c.current().bare; bare != nil && len(c.operands) == 0 && c.rest == nil {
 		c.overlay(bare)
 		c.reapply()

@@ -85,6 +85,8 @@ type Access struct {
 	Recursive bool
 }
 
+func (a Access) changes() bool { return a.Op != OpRead }
+
 // Command is one program that may run. A wrapper and what it wraps are two commands.
 type Command struct {
 	// Program is a base name. It is empty where no program is involved, as in a lone redirection.

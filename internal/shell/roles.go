@@ -163,6 +163,8 @@ func (c *call) usePath(arg argument) bool {
 	case roleArchive: // read by a call that lists or unpacks it, else written
 		if c.kind == KindRead || len(c.writes) > 0 {
 			c.read(dir, arg.value)
+		} else if arg.text == "-" && c.kind == KindEdit && !c.uncertain && !slices.ContainsFunc(c.command().Accesses, Access.changes) {
+			c.kind = KindRead // packing to stdout; a later argument that writes raises it again
 		} else {
 			c.access(OpWrite, dir, arg.value)
 		}

@@ -148,6 +148,7 @@ tar gtar bsdtar:
   operands: read...
   options:
     archive: -f --file
+    write: --index-file -g --listed-incremental --volno-file
     read: -T --files-from -X --exclude-from
     dir: -C --directory
     text: --exclude --strip-components --transform --owner --group --mode --mtime --format -b -H -N --checkpoint-action
@@ -158,7 +159,6 @@ tar gtar bsdtar:
     --remove-files: {operands: move..., recursive: true}
     --checkpoint: {}
     --checkpoint-action -F --info-script --rsh-command: {kind: run}
-    --index-file -g --listed-incremental: {kind: edit}
 zip: {kind: edit, operands: write read..., options: {text: -x -i -P}, with: {-m --move: {operands: write move..., recursive: true}, -T: {kind: run}}}
 unzip: {kind: edit, operands: read text..., writes: ., options: {dir: -d, text: -P}, with: {-l -p -t -v -Z -z: {kind: read}}}
 7z 7za 7zz:
