@@ -235,7 +235,7 @@ func (w *watcher) tick(ctx context.Context) error {
 		_, err = w.seal(ctx, min(bounds.Last, w.Status().Sealed+batchesAtOnce*batchRecords))
 	}
 	status, unread := w.Refresh(ctx)
-	if err = errors.Join(err, unread); err == nil && status.LagEvents == 0 && status.Last <= status.Sealed+1 {
+	if err = errors.Join(err, unread); err == nil && status.LagEvents == 0 && (status.Last == 0 || status.Sealed > 0 && status.Last == status.Sealed+1) {
 		w.settled = bounds
 	}
 	return err

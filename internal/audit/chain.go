@@ -86,7 +86,8 @@ func parseCheckpoint(r ledger.Record) (checkpoint, error) {
 	return c, nil
 }
 
-// lastCheckpoint returns the zero checkpoint while there is none.
+// lastCheckpoint returns the zero checkpoint while there is none. If the last is bad, the chain
+// goes on from the newest good one, and seals the bad one for verification to name.
 func (a *Auditor) lastCheckpoint(ctx context.Context) (checkpoint, error) {
 	record, err := a.ledger.LastCheckpoint(ctx)
 	if errors.Is(err, ledger.ErrUnknown) {
@@ -96,8 +97,18 @@ func (a *Auditor) lastCheckpoint(ctx context.Context) (checkpoint, error) {
 		return checkpoint{}, err
 	}
 	c, err := parseCheckpoint(record)
+	if err != nil && !errors.Is(err, ledger.ErrNewer) {
+		c = checkpoint{}
+		err = a.ledger.Scan(ctx, ledger.CheckpointSubject, 1, record.Seq, func(r ledger.Record) error {
+			if good, bad := parseCheckpoint(r); bad == nil {
+				c = good
+			}
+			return nil
+		})
+		c.seq = record.Seq
+	}
 	if err != nil {
-		return checkpoint{}, fmt.Errorf("the chain cannot go on from the checkpoint in record %d: %w", record.Seq, err)
+		return checkpoint{}, fmt.Errorf("the checkpoint in record %d: %w", record.Seq, err)
 	}
 	return c, nil
 }

@@ -106,13 +106,13 @@ func fold(events []ledger.Event) *row {
 
 // follows reports whether event is the row's next.
 func (r *row) follows(event ledger.Event) bool {
-	return r != nil && len(r.Seqs)+1 == event.Step && r.TraceID == event.TraceID && r.Submitted.Unix() == event.Submitted.Unix()
+	return r != nil && len(r.Seqs)+1 == event.Step && r.TraceID == event.TraceID && r.Submitted.Unix() == dateTime(event.Submitted)
 }
 
 func (r *row) add(e ledger.Event) {
 	if r.Seq == 0 {
 		in, command := e.Sent()
-		r.Seq, r.Submitted, r.Agent, r.ID, r.TraceID = e.Revision, e.Submitted.Truncate(time.Second), e.Agent, e.ID, e.TraceID
+		r.Seq, r.Submitted, r.Agent, r.ID, r.TraceID = e.Revision, time.Unix(dateTime(e.Submitted), 0), e.Agent, e.ID, e.TraceID
 		r.Intent, r.Command, r.Session, r.Reason = e.Intent, command, in.Session, in.Reason
 	}
 	// Clocks differ between machines, and no span may come out negative.

@@ -141,13 +141,13 @@ func TestAWrongPasswordIsNamedButNotShown(t *testing.T) {
 func TestJunkInTheLedgerIsKeptAndStopsNothing(t *testing.T) {
 	t.Parallel()
 	for _, s := range []*site{newSite(t), newSite(t).withClickHouse()} {
-		for i, junk := range []string{"", "not json\n\xff", `{ "v": 1 }`, `{"step":1,"agent":"b","id":"c"}`, `{"a":"\u0041"}`, "null"} {
+		for i, junk := range []string{"", "not json\n\xff", `{ "v": 1 }`, `{"step":1,"agent":"b","id":"c"}`, `{"a":"\u0041"}`, "null", `{"step":1,"agent":"a","id":"6"}`} {
 			_, err := s.Bus.JS.Publish(t.Context(), ledger.JobSubject("a", fmt.Sprint(i)), []byte(junk))
 			must(t, err)
 		}
 		s.fill(5)
 		s.moveAll()
-		if found := s.ids(ledger.Query{}); len(found) != 5 {
+		if found := s.ids(ledger.Query{}); len(found) != 6 {
 			t.Errorf("found %v", found)
 		}
 		s.expectWhole()

@@ -35,12 +35,15 @@ func literal(value any) string {
 	case int, int64, uint64:
 		return fmt.Sprint(v)
 	case time.Time:
-		return fmt.Sprintf("toDateTime(%d, 'UTC')", min(max(v.Unix(), 0), math.MaxUint32))
+		return fmt.Sprintf("toDateTime(%d, 'UTC')", dateTime(v))
 	case string:
 		return quote(v)
 	}
 	panic(fmt.Sprintf("no SQL literal for %T", value))
 }
+
+// dateTime returns the nearest moment that a DateTime column can hold, in seconds.
+func dateTime(moment time.Time) int64 { return min(max(moment.Unix(), 0), math.MaxUint32) }
 
 func join[T any](values []T, separator string) string {
 	literals := make([]string, len(values))

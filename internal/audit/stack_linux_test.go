@@ -13,6 +13,7 @@ import (
 	"github.com/sluice/sluice/internal/audit"
 	"github.com/sluice/sluice/internal/audit/clickhousetest"
 	"github.com/sluice/sluice/internal/keyring"
+	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/ops"
 	"github.com/sluice/sluice/internal/stacktest"
 	"github.com/sluice/sluice/wire"
@@ -193,4 +194,22 @@ func TestASuggestionIsAPatchThatReplayAgreesWith(t *testing.T) {
 	s.Write("policy.yaml", string(text)+"effects:\n  - {name: notes, decision: deny, reason: no, match: {paths: [notes.txt]}}\n")
 	expectText(t, s.Try("policy", "replay", file).Stderr, "6 of 6", "2 from approve to allow (was careful)", "2 from approve to deny (deny-git-gc)", "2 from allow to deny (notes)")
 	expectText(t, s.Try("policy", "replay", "--since", "2099-01-01", file).Stderr, "0 of 0")
+}
+
+func TestADispatcherWithoutTheArchiveAsksTheOneThatHasIt(t *testing.T) {
+	t.Parallel()
+	s := stacktest.Start(t, stacktest.Options{Config: briefKeep})
+	old := s.Run("echo old")
+	awaitMove(s)
+	cmd := s.Exec(stacktest.Program(t, "dispatcher"), "--nats", s.Conn(keyring.Services, keyring.Dispatcher).ConnectedUrl())
+	cmd.Env = append(cmd.Env, "SLUICE_AUDIT_ARCHIVE="+t.TempDir(), "SLUICE_AUDIT_MAX_SIZE=1GiB")
+	stacktest.Launch(t, cmd, "")
+	stacktest.Eventually(t, "the second dispatcher answers", func() bool { return s.Call(ops.AuditStatus, ops.None{}).LedgerLimit == 1<<30 })
+	for range 20 { // NATS picks a dispatcher at random
+		page, events := s.Call(ops.Log, ledger.Query{}), s.Call(ops.History, ops.Job{Agent: old.Agent, ID: old.ID})
+		if len(page.Jobs) != 1 || page.Next != 0 || events[len(events)-1].Outcome.Stdout != "old\n" {
+			t.Fatalf("%+v\n%+v", page, events)
+		}
+	}
+	expectText(t, s.Sluice("audit", "verify"), "the record is whole")
 }

@@ -184,6 +184,9 @@ func (v *Verifier) judge(seq uint64, mark []byte) (hash digest, found bool) {
 	genuine := slices.IndexFunc(claimants, func(c claimant) bool { return bytes.HasPrefix(c.hash[:], mark) })
 	for i, c := range claimants {
 		switch {
+		case i == genuine && c.subject == ledger.CheckpointSubject && !c.vouched:
+			hash = c.hash
+			v.problems.add(Edited, seq, seq, "a checkpoint that was bad before it was sealed")
 		case i == genuine:
 			hash = c.hash
 			v.verdict.Records++

@@ -170,6 +170,18 @@ func TestAJobPurgedFromTheLedgerIsNamed(t *testing.T) {
 	}
 }
 
+func TestABadCheckpointIsNamedAndTheChainGoesOn(t *testing.T) {
+	t.Parallel()
+	s := newSite(t)
+	s.put(longJob("before")...)
+	s.sealAll()
+	must(t, s.ledger.AppendCheckpoint(t.Context(), []byte(`{"v":1,"first":4,"last":4}`), 4))
+	s.put(longJob("after")...)
+	if v := s.verify(); len(v.Problems) != 1 || !names(v, Edited, 5) || v.Records != 7 {
+		t.Errorf("%+v", v)
+	}
+}
+
 func TestHarmToTheArchiveIsNamed(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)

@@ -30,7 +30,7 @@ func newAuditCommand(g *globals) *cobra.Command {
 // so every record that is visited has its checkpoint.
 func (g *globals) readRecord(ctx context.Context, q audit.PageQuery, begin func(audit.Seal) error, visit func(audit.Page) error) error {
 	seal, err := g.call(ctx, ops.Seal, ops.None{})
-	if err == nil && begin != nil {
+	if err == nil {
 		err = begin(seal)
 	}
 	for q.Through = seal.Checkpoint; err == nil && q.From <= q.Through; q.Since = (time.Time{}) {
@@ -45,15 +45,18 @@ func (g *globals) readRecord(ctx context.Context, q audit.PageQuery, begin func(
 
 // readLines is readRecord for those who need the records, and must not miss any in silence.
 func (g *globals) readLines(cmd *cobra.Command, since time.Time, visit func(audit.Line) error) error {
-	var next uint64
+	var next, sealed uint64
 	if since.IsZero() {
 		next = 1
 	}
 	harmed := false
-	err := g.readRecord(cmd.Context(), audit.PageQuery{Since: since}, nil, func(page audit.Page) error {
+	err := g.readRecord(cmd.Context(), audit.PageQuery{Since: since}, func(seal audit.Seal) error {
+		sealed = seal.Through
+		return nil
+	}, func(page audit.Page) error {
 		harmed = harmed || len(page.Problems) > 0
 		for _, line := range page.Lines {
-			harmed, next = harmed || next > 0 && line.Seq != next && line.Subject != ledger.CheckpointSubject, line.Seq+1
+			harmed, next = harmed || next > 0 && next <= sealed && line.Seq != next, line.Seq+1
 			if err := visit(line); err != nil {
 				return err
 			}

@@ -57,7 +57,7 @@ func (l *loader) completeAudit() {
 		if _, has := parsed.User.Password(); has || parsed.Query().Has("password") {
 			l.fail(key, "put the password in a file, and name that in audit.clickhouse.password_file")
 		}
-		if database := strings.TrimPrefix(parsed.Path, "/"); !wire.ValidName(database) {
+		if database := strings.TrimPrefix(parsed.Path, "/"); !wire.ValidName(database) || parsed.Query().Has("database") {
 			l.fail(key, "expected a database's name after the host, as in clickhouse://localhost:9000/sluice")
 		}
 	}
