@@ -26,14 +26,6 @@ const (
 	makeDevice = unix.LANDLOCK_ACCESS_FS_MAKE_CHAR | unix.LANDLOCK_ACCESS_FS_MAKE_BLOCK
 )
 
-func landlockVersion() int {
-	version, _, errno := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, 0, 0, unix.LANDLOCK_CREATE_RULESET_VERSION)
-	if errno != 0 {
-		return 0
-	}
-	return int(version)
-}
-
 // ruleset allows reading all but the hidden paths, and changing only writes. A process under it
 // also cannot read the memory or environment of one that is not.
 func (m *Machine) ruleset(writes []string) (*os.File, error) {

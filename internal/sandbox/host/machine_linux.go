@@ -14,6 +14,8 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+
+	"github.com/sluice/sluice/internal/sandbox/confine"
 )
 
 // Options says how programs run.
@@ -44,7 +46,7 @@ type account struct {
 
 // New refuses a setting that this host cannot hold to, and names the fix.
 func New(o Options) (*Machine, error) {
-	m := &Machine{options: o, landlock: landlockVersion()}
+	m := &Machine{options: o, landlock: confine.LandlockVersion()}
 	if m.landlock < landlockMinimum {
 		return nil, errors.New("the host tier needs Landlock (Linux 6.2 or later, with landlock in the lsm= list) to keep commands from writing; " +
 			"enable it, or take host out of worker.tiers")
