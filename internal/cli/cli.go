@@ -37,10 +37,10 @@ type globals struct {
 	agent      string
 	operator   string
 	configFile string
-	// agentGiven tells an explicit --agent from the default.
-	agentGiven bool
-	config     *config.Config
-	link       link
+	// These tell an explicit flag from its default.
+	agentGiven, operatorGiven bool
+	config                    *config.Config
+	link                      link
 }
 
 // Main runs the command line of this process and returns its exit status.
@@ -66,7 +66,7 @@ func newRootCommand(g *globals) *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 		PersistentPreRunE: func(cmd *cobra.Command, _ []string) (err error) {
-			g.agentGiven = cmd.Flags().Changed("agent")
+			g.agentGiven, g.operatorGiven = cmd.Flags().Changed("agent"), cmd.Flags().Changed("operator")
 			g.config, err = config.Load(g.configFile, os.Environ())
 			return err
 		},

@@ -43,6 +43,8 @@ func exitStatus(result wire.Result) error {
 // follower submits a job and shows it to its end.
 type follower struct {
 	noWait, approveHere bool
+	// asOperator follows the job without the agent's credentials.
+	asOperator bool
 	// afterwards, if set, is the command's own last step for a job that has completed.
 	afterwards func(*client.Client, wire.Result) error
 }
@@ -55,7 +57,11 @@ func (f *follower) addFlags(cmd *cobra.Command) {
 
 func (f *follower) follow(cmd *cobra.Command, g *globals, submit func(context.Context, *client.Client) (*client.Job, error)) error {
 	ctx := cmd.Context()
-	c, err := g.agentClient(ctx)
+	connect := g.agentClient
+	if f.asOperator {
+		connect = func(ctx context.Context) (*client.Client, error) { return g.jobClient(ctx, g.agent) }
+	}
+	c, err := connect(ctx)
 	if err != nil {
 		return err
 	}

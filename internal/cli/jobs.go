@@ -166,7 +166,7 @@ func newUndoCommand(g *globals) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:         "undo ID",
 		Short:       "Take back a job's changes",
-		Long:        "Restore the files that a job changed. If someone has changed one of them since, nothing is touched.\nThe undo is itself a job, and can be undone.",
+		Long:        "Restore the files that a job changed. If someone has changed one of them since, nothing is touched.\nThe undo is itself a job, and can be undone.\nWith --operator it is done in that name, even for an agent that is paused or revoked.",
 		Args:        cobra.ExactArgs(1),
 		Annotations: map[string]string{failureCode: "job"},
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -174,12 +174,19 @@ func newUndoCommand(g *globals) *cobra.Command {
 			if dryRun {
 				in.Apply = wire.ApplyNever
 			}
-			f := follower{afterwards: func(_ *client.Client, result wire.Result) error {
+			f := follower{asOperator: g.operatorGiven, afterwards: func(_ *client.Client, result wire.Result) error {
 				g.summarise(cmd, "undo job", result)
 				return nil
 			}}
 			return f.follow(cmd, g, func(ctx context.Context, c *client.Client) (*client.Job, error) {
-				return c.Submit(ctx, in, traceParent()...)
+				if !f.asOperator {
+					return c.Submit(ctx, in, traceParent()...)
+				}
+				undo, err := g.call(ctx, ops.TakeBack, ops.Undoing{Agent: g.agent, ID: in.Job, Since: since, Apply: in.Apply})
+				if err != nil {
+					return nil, err
+				}
+				return c.Attach(ctx, undo.ID, 1)
 			})
 		},
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/sluice/sluice/internal/intent"
 	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/policy"
+	"github.com/sluice/sluice/internal/registry"
 	"github.com/sluice/sluice/internal/textsafe"
 	"github.com/sluice/sluice/internal/tracing"
 	"github.com/sluice/sluice/wire"
@@ -34,6 +35,8 @@ type submission struct {
 	time      time.Time
 	// receipt is the ack subject of the delivery at hand, if there is one.
 	receipt string
+	// admitted is set if that delivery made the job.
+	admitted bool
 
 	intent wire.Intent
 	// invalid is why text is no intent.
@@ -113,7 +116,9 @@ func (d *Dispatcher) judge(ctx context.Context, s *submission, job *ledger.Job) 
 		return "", refuse(wire.StatusInvalid, "%v", s.invalid)
 	}
 	agent, known := d.registry.Agents.Get(s.agent)
-	if !known || agent.Revoked {
+	if job.Operator = d.warrantor(s); job.Operator != "" {
+		agent = registry.Agent{Name: s.agent, Role: policy.DefaultRole}
+	} else if !known || agent.Revoked {
 		return "", refuse(wire.StatusDenied, "agent %s is not registered, or has been revoked", s.agent)
 	}
 	if d.carriesMarker(s.intent) {
@@ -189,7 +194,7 @@ func (d *Dispatcher) spendRate(ctx context.Context, job ledger.Job) error {
 		return err
 	}
 	limits := rules.Limits(job.Agent, job.Role)
-	if limits.Rate == 0 {
+	if limits.Rate == 0 || job.Operator != "" {
 		return nil
 	}
 	// A repeat of a known id is answered from the ledger, and costs nothing.
@@ -206,7 +211,7 @@ func (d *Dispatcher) spendRate(ctx context.Context, job ledger.Job) error {
 
 // whyWaiting explains a queued job that will not start soon, or returns "".
 func (d *Dispatcher) whyWaiting(job ledger.Job) string {
-	if pause, paused := d.registry.Paused(job.Agent, job.Workspace); paused {
+	if pause, paused := d.registry.Paused(job.Agent, job.Workspace); paused && job.Operator == "" {
 		return strings.TrimSuffix(fmt.Sprintf("waiting: operator %s has paused %s: %s", pause.Operator, pause, pause.Reason), ": ")
 	}
 	if worker, known := d.registry.Workers.Get(job.Worker); known && !worker.Online() {

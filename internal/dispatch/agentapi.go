@@ -91,7 +91,7 @@ func (d *Dispatcher) submit(ctx context.Context, s *submission, until func(wire.
 
 func (d *Dispatcher) enqueue(ctx context.Context, s *submission) error {
 	msg := &nats.Msg{Subject: wire.IntentSubject(s.agent, s.id), Data: s.text, Header: nats.Header{}}
-	for _, name := range []string{wire.HeaderTraceParent, wire.HeaderWorkspace} {
+	for _, name := range []string{wire.HeaderTraceParent, wire.HeaderWorkspace, headerWarrant} {
 		if value := s.header.Get(name); value != "" {
 			msg.Header.Set(name, value)
 		}

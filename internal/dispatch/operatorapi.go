@@ -54,6 +54,7 @@ func (d *Dispatcher) operatorVerbs() verbTable {
 		}
 		return d.cancelAll(ctx, agent.Name, "cancelled by operator "+operator)
 	})
+	t.on(ops.TakeBack, d.takeBack)
 	t.on(ops.Approvals, d.approvals)
 	t.on(ops.Approve, d.approve)
 	t.on(ops.Reject, d.reject)

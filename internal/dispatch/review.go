@@ -65,6 +65,7 @@ func (d *Dispatcher) advance(ctx context.Context, s *submission, likelyNew bool)
 		if event, err = d.admit(ctx, s); err == nil && event.Status.Final() {
 			return event, true, nil
 		}
+		s.admitted = err == nil
 		if errors.Is(err, ledger.ErrLost) {
 			event, err = d.ledger.Last(ctx, s.agent, s.id)
 		}

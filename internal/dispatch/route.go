@@ -5,7 +5,6 @@ import (
 	"context"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
-	"errors"
 	"fmt"
 	"math/rand/v2"
 	"path"
@@ -55,6 +54,9 @@ func (d *Dispatcher) locate(ctx context.Context, agent registry.Agent, s *submis
 			return found, err
 		}
 		job.Undoes, in.Workspace, in.Target = undone.ID, undone.Workspace, d.keeper(undone.Job)
+		if job.Operator != "" {
+			agent.Workspace = undone.Workspace
+		}
 	}
 	err = d.withFreshFleet(ctx, func() error {
 		found, err = choosePlace(d.workers(in.Target), agent, in, s.header.Get(wire.HeaderWorkspace))
@@ -144,26 +146,6 @@ func (d *Dispatcher) keeper(job ledger.Job) string {
 	return job.Worker
 }
 
-// undoTarget returns the first job that an undo would take back.
-func (d *Dispatcher) undoTarget(ctx context.Context, s *submission) (ledger.Event, error) {
-	target, err := d.ledger.Last(ctx, s.agent, s.intent.Job)
-	switch {
-	case errors.Is(err, ledger.ErrUnknown):
-		return target, refuse(wire.StatusInvalid, "agent %s has no job %s", s.agent, s.intent.Job)
-	case err != nil || target.Applied():
-		return target, err
-	case !target.Status.Final():
-		return target, refuse(wire.StatusFailed, "job %s has not ended; wait for it, or cancel it", target.ID)
-	case !s.intent.Since:
-		return target, refuse(wire.StatusFailed, "job %s applied no changes, so there is nothing to undo", target.ID)
-	}
-	later, err := d.ledger.FirstAppliedAfter(ctx, target)
-	if errors.Is(err, ledger.ErrUnknown) {
-		return target, refuse(wire.StatusFailed, "neither job %s nor a later one applied changes, so there is nothing to undo", target.ID)
-	}
-	return later, err
-}
-
 // able returns the workers that could run the job, or a refusal that says what they all lack.
 func (d *Dispatcher) able(job ledger.Job, target string) ([]registry.Worker, error) {
 	workers, scope := d.workers(target), "no known worker"
@@ -211,7 +193,7 @@ func (d *Dispatcher) offer(event ledger.Event, s *submission) error {
 		worker = other
 	}
 	event.Intent = ""
-	data, err := json.Marshal(workorder.Offer{Event: event, Revision: event.Revision, Intent: s.intent, Receipt: s.receipt},
+	data, err := json.Marshal(workorder.Offer{Event: event, Revision: event.Revision, Intent: s.intent, Receipt: s.receipt, First: s.admitted},
 		jsontext.AllowInvalidUTF8(true))
 	if err != nil {
 		return err

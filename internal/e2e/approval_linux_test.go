@@ -223,6 +223,7 @@ func TestIncident(t *testing.T) {
 	}
 	holds(t, s.Try("pause", "--agent", "defualt").Stderr, "no agent")
 
+	damage := s.Run("touch damage")
 	busy := func(round string) []string {
 		s.Submit(wire.Intent{ID: "running" + round, Command: "touch f; sleep 60"}).Close()
 		s.Submit(wire.Intent{ID: "queued" + round, Command: "touch g"}).Close()
@@ -243,6 +244,9 @@ func TestIncident(t *testing.T) {
 		equal(t, decode[wire.Result](t, s.Sluice("show", "--json", id)).Status, wire.StatusCancelled)
 	}
 	stacktest.Eventually(t, "the agent is disconnected", func() bool { return !conn.IsConnected() })
+	s.Sluice("pause")
+	s.Sluice("workspace", "remove", "project", "--agents", "default")
+	s.Sluice("undo", "--operator", "admin", "--since", damage.ID)
 	equal(t, s.Sluice("grant", "list", "--json")+s.Bash("ls"), "")
 	holds(t, s.Try("run", "--", "true").Stderr, "revoked")
 	holds(t, s.Sluice("log", "--operations"), "pause", "resume", "cancel-all", "revoke-agent")

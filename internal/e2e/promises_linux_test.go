@@ -142,6 +142,7 @@ func TestAgentsAreKeptApart(t *testing.T) {
 	stacktest.Must(t, err)
 	s.Expect(theirs, wire.StatusDenied, "no access")
 
+	holds(t, request(t, other, "sluice.api.other.run", `{"command": "ls", "workspace": "project"}`, "Sluice-Warrant", "admin.00"), "no access")
 	equal(t, ids(t, s.Sluice("log", "--json", "--agent", "default")), "held "+mine.ID+" same")
 	s.AwaitStatus("held", wire.StatusAwaitingApproval)
 	for _, subscription := range []*nats.Subscription{overheard, steered} {

@@ -82,6 +82,8 @@ type Job struct {
 	Discard bool `json:"discard,omitzero"`
 	// Approver is who last approved or rejected the job.
 	Approver string `json:"approver,omitzero"`
+	// Operator is set on an undo that an operator, and not the agent, asked for.
+	Operator string `json:"operator,omitzero"`
 	// Undoes is the first job that an undo takes back.
 	Undoes string `json:"undoes,omitzero"`
 

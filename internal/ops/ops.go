@@ -28,6 +28,8 @@ const (
 	RawDiff    Verb[workorder.Diff, wire.DiffReply]   = "raw-diff"
 	Cancel     Verb[Job, wire.Result]                 = "cancel"
 	CancelAll  Verb[Name, int]                        = "cancel-all"
+	// TakeBack submits an undo in the operator's name, and answers once it is judged.
+	TakeBack Verb[Undoing, wire.Result] = "take-back"
 
 	Approvals   Verb[Name, []Approval]       = "approvals"
 	Approve     Verb[Ruling, wire.Result]    = "approve"
@@ -65,6 +67,13 @@ type Name struct {
 type Job struct {
 	Agent string `json:"agent"`
 	ID    string `json:"id"`
+}
+
+// Undoing names a job to take back, with the options of an undo intent.
+type Undoing struct {
+	Job
+	Since bool       `json:"since,omitzero"`
+	Apply wire.Apply `json:"apply,omitzero"`
 }
 
 // Ruling approves or rejects a job.

@@ -74,6 +74,8 @@ type Grant struct {
 type Registry struct {
 	// Installation tags this installation's redaction and truncation markers.
 	Installation string
+	// Key signs what one service tells another by a path that agents can write to.
+	Key string
 
 	Agents  *Table[Agent]
 	Workers *Table[Worker]
@@ -104,7 +106,7 @@ func Open(ctx context.Context, b *bus.Bus, log *slog.Logger) (*Registry, error) 
 }
 
 func (r *Registry) load(ctx context.Context, b *bus.Bus) (err error) {
-	if r.Installation, err = installation(ctx, b.Control); err != nil {
+	if r.Installation, r.Key, err = installation(ctx, b.Control); err != nil {
 		return err
 	}
 	if r.Agents, err = watch[Agent](ctx, r, b.Control, "agent"); err != nil {
@@ -146,10 +148,11 @@ func (r *Registry) Paused(agent, workspace string) (Pause, bool) {
 	return Pause{}, false
 }
 
-func installation(ctx context.Context, control jetstream.KeyValue) (string, error) {
+func installation(ctx context.Context, control jetstream.KeyValue) (tag, key string, err error) {
 	type record struct {
 		Version int    `json:"v"`
 		Tag     string `json:"tag"`
+		Key     string `json:"key"`
 	}
 	current, err := modify(ctx, control, "installation", func(stored *record) (bool, error) {
 		if stored.Tag != "" {
@@ -157,13 +160,13 @@ func installation(ctx context.Context, control jetstream.KeyValue) (string, erro
 		}
 		tag := make([]byte, 4)
 		rand.Read(tag)
-		*stored = record{Version: formatVersion, Tag: hex.EncodeToString(tag)}
+		*stored = record{Version: formatVersion, Tag: hex.EncodeToString(tag), Key: rand.Text()}
 		return true, nil
 	})
 	if current.Version > formatVersion {
-		return "", fmt.Errorf("the registry has format %d, from a newer Sluice; upgrade this one", current.Version)
+		return "", "", fmt.Errorf("the registry has format %d, from a newer Sluice; upgrade this one", current.Version)
 	}
-	return current.Tag, err
+	return current.Tag, current.Key, err
 }
 
 // modify changes one key by compare-and-set. Change gets the zero value for a missing key, says

@@ -4,6 +4,7 @@ package stacktest
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"os/exec"
 	"strings"
@@ -27,6 +28,8 @@ func Launch(t T, cmd *exec.Cmd, ready string) *Process {
 	t.Helper()
 	p := &Process{t: t, cmd: cmd, exited: make(chan struct{})}
 	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = p, p, time.Second
+	cmd.SysProcAttr = cmp.Or(cmd.SysProcAttr, &syscall.SysProcAttr{})
+	cmd.SysProcAttr.Pdeathsig = syscall.SIGTERM // a test that times out runs no clean-up
 	Must(t, cmd.Start())
 	go func() {
 		_ = cmd.Wait() // Wait reads the status

@@ -27,7 +27,7 @@ const (
 	seatRetry = 100 * time.Millisecond
 	// seatGrace is how long a seat is kept for a job that has yet to be claimed.
 	seatGrace = 5 * time.Second
-	// freshFor is far below the review interval, so an offer this young is a job's first.
+	// freshFor is far below the review interval, so a job this young has had no second offer.
 	freshFor = 100 * time.Millisecond
 	// cleanUpDelay lets a result reach its client before the teardown competes for the processors.
 	cleanUpDelay = 500 * time.Microsecond
@@ -48,14 +48,14 @@ type job struct {
 
 func (w *Worker) concurrencyLimit(t *ticket) int {
 	rules, err := w.registry.Policy()
-	if err != nil {
-		return 0 // such a job fails when its changes are judged
+	if err != nil || t.Event.Operator != "" {
+		return 0 // without a policy, a job fails when its changes are judged
 	}
 	return rules.Limits(t.Event.Agent, t.Event.Role).Concurrency
 }
 
 func (w *Worker) mayStart(t *ticket, running int) bool {
-	if _, paused := w.registry.Paused(t.Event.Agent, t.Event.Workspace); paused {
+	if _, paused := w.registry.Paused(t.Event.Agent, t.Event.Workspace); paused && t.Event.Operator == "" {
 		return false
 	}
 	limit := w.concurrencyLimit(t)
@@ -96,7 +96,7 @@ func (w *Worker) serve(t *ticket) {
 // mayRunAhead reports whether the command may start while its claim is still being written. Its
 // decision has only just been stored, and nothing can leave its sandbox until the claim is won.
 func (t *ticket) mayRunAhead() bool {
-	return t.Event.Step == 1 && t.Event.Sealed() && t.Intent.Action == wire.ActionExecute && !t.Intent.StoreStdout &&
+	return t.First && t.Event.Sealed() && t.Intent.Action == wire.ActionExecute && !t.Intent.StoreStdout &&
 		time.Since(t.Event.Time).Abs() < freshFor
 }
 
@@ -138,7 +138,7 @@ func (j *job) execute() {
 		j.fail(err)
 		return
 	}
-	if box.layer == nil || j.ctx.Err() != nil {
+	if box.layer == nil || !j.report.claimed() || j.ctx.Err() != nil {
 		j.finish()
 		return
 	}

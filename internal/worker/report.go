@@ -139,6 +139,13 @@ func (r *report) claim() <-chan error {
 	return claimed
 }
 
+// claimed waits for the claim, and reports whether the job is still this worker's.
+func (r *report) claimed() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.err == nil
+}
+
 func (r *report) enterLocked(kind ledger.Kind, status wire.Status, message string, edit func(*ledger.Event)) error {
 	if r.timer != nil {
 		r.timer.Stop()

@@ -29,6 +29,8 @@ type Offer struct {
 	Event    ledger.Event `json:"event"`
 	Revision uint64       `json:"revision"`
 	Intent   wire.Intent  `json:"intent"`
+	// First is set on the offer that follows a new job's decision.
+	First bool `json:"first,omitzero"`
 	// Receipt, if set, is the ack subject of the raw intent.
 	Receipt string `json:"receipt,omitzero"`
 }
