@@ -158,6 +158,7 @@ func (a *Auditor) history(ctx context.Context, agent, id string, seq uint64) ([]
 	}
 	var events []ledger.Event
 	take := func(event ledger.Event) error {
+		event.HostOutput = nil
 		switch {
 		case event.Step == 1 && event.Revision > seq:
 			return errEnough

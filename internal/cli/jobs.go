@@ -27,15 +27,19 @@ type shownJob struct {
 	Intent   string `json:"intent,omitzero"`
 	Policy   string `json:"policy,omitzero"`
 	Approver string `json:"approver,omitzero"`
+	outside
 }
 
 func newShowCommand(g *globals) *cobra.Command {
-	var events bool
+	var events, hostOutput bool
 	cmd := &cobra.Command{
 		Use:   "show ID",
 		Short: "Show a job's result, or its present status",
 		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if hostOutput {
+				return g.printHostOutput(cmd, args[0])
+			}
 			job, history, err := g.fetchJob(cmd.Context(), args[0], events)
 			switch {
 			case err != nil:
@@ -52,6 +56,7 @@ func newShowCommand(g *globals) *cobra.Command {
 		},
 	}
 	cmd.Flags().BoolVar(&events, "events", false, "list the job's events in the ledger")
+	cmd.Flags().BoolVar(&hostOutput, "host-output", false, "print all that its programs on the host wrote (operators only)")
 	return cmd
 }
 
@@ -67,7 +72,7 @@ func (g *globals) fetchJob(ctx context.Context, id string, needHistory bool) (jo
 		return job, nil, err
 	}
 	last := history[len(history)-1]
-	return shownJob{last.Result(), last.Summary, history[0].Intent, last.Policy, last.Approver}, history, nil
+	return shownJob{last.Result(), last.Summary, history[0].Intent, last.Policy, last.Approver, outsideOf(last)}, history, nil
 }
 
 func printJob(w io.Writer, job shownJob) {
@@ -81,6 +86,7 @@ func printJob(w io.Writer, job shownJob) {
 	if job.Status == wire.StatusInvalid {
 		printBlock(w, "intent", job.Intent)
 	}
+	job.print(w)
 	printChanges(w, job.Result)
 	printBlock(w, "stdout", job.Stdout)
 	printBlock(w, "stderr", job.Stderr)

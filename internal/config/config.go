@@ -28,6 +28,8 @@ type Config struct {
 	Tracing    Tracing
 	Dispatcher Dispatcher
 	Worker     Worker
+	Egress     Egress
+	Host       Host
 	Output     Output
 	Secrets    Secrets
 	Undo       Undo

@@ -32,6 +32,8 @@ func (l *loader) validate() {
 	l.completeAudit()
 	l.validateDispatcher(c.Dispatcher)
 	l.validateWorker(c.Worker)
+	l.settleEgress()
+	l.settleHost()
 	atLeast(l, "output.live_limit", c.Output.LiveLimit, yamlfile.KiB)
 	atLeast(l, "output.result_limit", c.Output.ResultLimit, yamlfile.KiB)
 	atMost(l, "output.result_limit", c.Output.ResultLimit, MaxResultLimit)

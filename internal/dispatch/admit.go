@@ -138,20 +138,27 @@ func (d *Dispatcher) judge(ctx context.Context, s *submission, job *ledger.Job) 
 		Agent: agent.Name, Role: agent.Role, Intent: s.intent, Workspace: place.Name, WorkspacePath: place.Path,
 		Target: cmp.Or(job.Worker, s.intent.Target), Time: time.Now(),
 		Granted: func(scope string) bool { return d.granted(job, scope) },
+		HasHostTier: func() bool {
+			return slices.ContainsFunc(d.workers(cmp.Or(job.Worker, s.intent.Target)), func(w registry.Worker) bool { return slices.Contains(w.Tiers, wire.TierHost) })
+		},
 	})
 	job.Role, job.Policy, job.Decision, job.Rules = agent.Role, rules.Version(), judgement.Decision, judgement.Rules
 	job.Tier, job.Discard = judgement.Tier, judgement.Discard
 	job.Hosts, job.Scopes = d.redactAll(judgement.Hosts), d.redactAll(judgement.Scopes)
+	job.Addresses, job.HostGrants, job.Notice = judgement.Addresses, judgement.HostGrants, judgement.Notice
 	job.Profile = cmp.Or(judgement.Profile, s.intent.Profile, config.DefaultProfile)
 	job.Timeout = cmp.Or(s.intent.Timeout, judgement.Timeout.Seconds(), wire.DefaultTimeout)
 	for _, need := range judgement.Needs {
-		job.Needs = append(job.Needs, string(need))
+		job.Needs = append(job.Needs, d.redactAll([]string{string(need)})...)
 	}
 	if judgement.Decision == wire.Deny {
 		return "", refuse(wire.StatusDenied, "%s", judgement.Message)
 	}
 	if unplaced != nil {
 		return "", unplaced
+	}
+	if judgement.Impossible != "" {
+		return "", refuse(wire.StatusFailed, "the job cannot be carried out: %s; do without it, or ask an operator", judgement.Impossible)
 	}
 	return judgement.Message, d.checkServable(ctx, *job, s.intent.Target)
 }

@@ -56,6 +56,7 @@ func (d *Dispatcher) operatorVerbs() verbTable {
 	})
 	t.on(ops.TakeBack, d.takeBack)
 	t.on(ops.Approvals, d.approvals)
+	t.on(ops.HostOutput, d.hostOutput)
 	t.on(ops.Approve, d.approve)
 	t.on(ops.Reject, d.reject)
 	t.on(ops.Grants, d.grants)

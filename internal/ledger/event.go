@@ -209,7 +209,7 @@ func (e Event) Entered() bool { return e.Since.Equal(e.Time) }
 func (e Event) Result() wire.Result {
 	result := wire.Result{
 		Type: wire.FrameStatus, Seq: e.Frame, ID: e.ID, Agent: e.Agent, Status: e.Status, Tier: e.Tier,
-		Worker: e.Worker, Workspace: e.Workspace, Rules: e.Rules, Message: e.Message, TraceID: e.TraceID,
+		Worker: e.Worker, Workspace: e.Workspace, Rules: e.Rules, Message: e.fullMessage(), TraceID: e.TraceID,
 	}
 	if e.Status.Final() {
 		result.Type = wire.FrameResult

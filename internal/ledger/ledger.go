@@ -101,7 +101,7 @@ func (l *Ledger) Last(ctx context.Context, agent, id string) (Event, error) {
 	return decode(l.stream.GetLastMsgForSubject(ctx, JobSubject(agent, id)))
 }
 
-// History returns those of a job's events that the ledger still holds, in order, or [ErrUnknown].
+// History returns those of a job's events that the ledger still holds, in order and without HostOutput, or [ErrUnknown].
 func (l *Ledger) History(ctx context.Context, agent, id string) ([]Event, error) {
 	var events []Event
 	for from := uint64(1); ; {
@@ -112,6 +112,7 @@ func (l *Ledger) History(ctx context.Context, agent, id string) ([]Event, error)
 		if err != nil {
 			return nil, err
 		}
+		event.HostOutput = nil
 		events, from = append(events, event), event.Revision+1
 	}
 }

@@ -143,7 +143,7 @@ func knownRules(secrets []string) []rule {
 		if len(secret) < MinSecretLength {
 			continue
 		}
-		forms = append(forms, encodings(secret)...)
+		forms = append(forms, Encodings(secret)...)
 		// Diffs and logs put a prefix before each line.
 		for line := range strings.Lines(secret) {
 			if name, value := splitSetting(line); name == "" && len(value) >= minKeyLine {
@@ -172,8 +172,8 @@ func literalRule(text string) rule {
 	}}
 }
 
-// encodings returns secret as it is and as it appears in JSON, URLs, hex and base64.
-func encodings(secret string) []string {
+// Encodings returns secret as it is and as it appears in JSON, URLs, hex and base64.
+func Encodings(secret string) []string {
 	quoted, _ := jsontext.AppendQuote(nil, secret) // bytes that are not UTF-8 become U+FFFD, as in other encoders
 	escaped, query := string(quoted[1:len(quoted)-1]), url.QueryEscape(secret)
 	forms := []string{

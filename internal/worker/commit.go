@@ -49,7 +49,7 @@ func (j *job) settle(txn *workspace.Txn, profile config.Profile) {
 		return
 	}
 	rules, err := j.worker.registry.Policy()
-	if err != nil {
+	if err := errors.Join(err, j.markPlantedHosts(txn)); err != nil {
 		j.keep(txn)
 		j.fail(err)
 		return

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/egress"
 	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/metrics"
 	"github.com/sluice/sluice/internal/output"
@@ -40,6 +41,9 @@ type job struct {
 	report  *report
 	outcome ledger.Outcome
 	folder  *folder
+	// network is nil for a job without it. mergeCache is set if the job has a cache of its own.
+	network    *egress.Session
+	mergeCache func()
 	// committed is set once its changes are in, after which nothing can cancel it.
 	committed bool
 	// afterwards is slow clean-up, done in order once the result is out and the slot is free.
@@ -128,12 +132,11 @@ func (j *job) execute() {
 		return
 	}
 	key := poolKey{folder: j.folder, agent: j.Event.Agent, profile: profile.Name, writable: j.Event.Tier != wire.TierLow}
-	box, err := w.pool.take(j.ctx, key)
+	box, err := j.takeBox(key, profile)
 	if err != nil {
 		j.fail(err)
 		return
 	}
-	j.afterwards = append(j.afterwards, func() { w.pool.replace(key, box) })
 	if err := j.run(box, profile); err != nil {
 		j.fail(err)
 		return
@@ -187,6 +190,7 @@ func (j *job) run(box *box, profile config.Profile) error {
 		command.Stdout, end = j.storeStdout()
 		defer end()
 	}
+	defer j.equip(box, &command)()
 	began := time.Now()
 	exit, err := box.Run(j.ctx, command)
 	w.countFailure(j.ctx, metrics.Run, err)

@@ -3,6 +3,7 @@
 package worker
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,6 +29,8 @@ type poolKey struct {
 	agent    string
 	profile  string
 	writable bool
+	// cache, if set, takes the place of the agent's cache. Such a sandbox is never built ahead.
+	cache string
 }
 
 // box is a sandbox with the host folders that belong to it.
@@ -77,6 +80,7 @@ func (p *pool) build(ctx context.Context, key poolKey) (_ *box, err error) {
 		if b.cache, err = p.worker.caches.folder(key.folder.Dir(), key.agent); err != nil {
 			return nil, err
 		}
+		b.cache = cmp.Or(key.cache, b.cache)
 		spec.AtOwnPath, spec.Cache = true, b.cache
 	}
 	if key.writable {

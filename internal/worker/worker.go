@@ -75,6 +75,7 @@ type Worker struct {
 	queue          *queue
 	pool           *pool
 	caches         *caches
+	outside        outside
 	receipts       *receipts
 
 	// ctx ends when the worker gives up on the ledger.
@@ -102,10 +103,13 @@ func Start(ctx context.Context, o Options) (*Worker, error) {
 	if err := w.checkNameFree(ctx); err != nil {
 		return nil, err
 	}
+	if err := w.openOutside(); err != nil {
+		return nil, err
+	}
 	if w.registry, err = registry.Open(ctx, b, o.Log); err != nil {
 		return nil, err
 	}
-	w.redactor = output.NewRedactor(w.registry.Installation, o.Secrets)
+	w.redactor = output.NewRedactor(w.registry.Installation, w.Secrets)
 	w.ctx, w.stop = context.WithCancel(context.Background())
 	w.caches = &caches{root: filepath.Join(w.Dir, "cache"), used: map[string]*cacheUse{}}
 	w.pool = newPool(w)
@@ -270,7 +274,7 @@ func (w *Worker) heartbeat(ctx context.Context) error {
 	settings := w.Config.Worker
 	entry := registry.Worker{
 		Name: w.name, Instance: w.instance, Formerly: w.formerly, Pools: settings.Pools, Tiers: settings.Tiers, Slots: settings.Slots,
-		Profiles: slices.Sorted(maps.Keys(w.Config.Profiles)), Seen: time.Now().UTC(),
+		Profiles: slices.Sorted(maps.Keys(w.Config.Profiles)), Abilities: w.outside.abilities, Seen: time.Now().UTC(),
 	}
 	entry.Running, entry.Waiting, entry.Draining = w.queue.load()
 	entry.Stopped = entry.Draining && entry.Running == 0

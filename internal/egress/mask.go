@@ -1,0 +1,118 @@
+package egress
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"net/http"
+	"slices"
+)
+
+// masker overwrites a secret in what a server sends back, so that an echo never shows it to the
+// sandbox. Lengths stay as they were. A nil masker hides nothing.
+type masker struct {
+	// forms are the spellings of the secret, longest first.
+	forms [][]byte
+}
+
+func newMasker(forms []string) *masker {
+	m := &masker{}
+	for _, form := range slices.Compact(slices.Sorted(slices.Values(forms))) {
+		m.forms = append(m.forms, []byte(form))
+	}
+	slices.SortStableFunc(m.forms, func(a, b []byte) int { return len(b) - len(a) })
+	return m
+}
+
+func (m *masker) mask(data []byte) {
+	for _, form := range m.forms {
+		for rest := data; ; {
+			at := bytes.Index(rest, form)
+			if at < 0 {
+				break
+			}
+			rest = rest[at+copy(rest[at:], bytes.Repeat([]byte{'*'}, len(form))):]
+		}
+	}
+}
+
+func (m *masker) text(text string) string {
+	if m == nil {
+		return text
+	}
+	data := []byte(text)
+	m.mask(data)
+	return string(data)
+}
+
+// undecided returns the length of the longest end of data that more data could complete to a form.
+func (m *masker) undecided(data []byte) int {
+	for n := min(len(data), len(m.forms[0])-1); n > 0; n-- {
+		if slices.ContainsFunc(m.forms, func(form []byte) bool { return len(form) > n && bytes.HasPrefix(form, data[len(data)-n:]) }) {
+			return n
+		}
+	}
+	return 0
+}
+
+func (m *masker) response(r *http.Response) error {
+	encoding := r.Header.Get("Content-Encoding")
+	if r.StatusCode == http.StatusSwitchingProtocols || r.Body != http.NoBody && encoding != "" && encoding != "identity" {
+		return errors.New("the answer is encoded so that it cannot be searched for the credential")
+	}
+	r.Body, r.Trailer = &maskedBody{masker: m, from: r.Body, response: r}, nil
+	return nil
+}
+
+type maskedBody struct {
+	masker   *masker
+	from     io.ReadCloser
+	response *http.Response
+	// pending starts with ready bytes that are masked, and goes on with undecided ones.
+	pending, space []byte
+	ready          int
+	err            error
+}
+
+func (b *maskedBody) Read(p []byte) (int, error) {
+	for b.ready == 0 && b.err == nil {
+		b.space = slices.Grow(append(b.space[:0], b.pending...), max(len(p), 1))
+		var n int
+		n, b.err = b.from.Read(b.space[len(b.space):cap(b.space)])
+		b.pending = b.space[:len(b.space)+n]
+		if b.ready = len(b.pending); !errors.Is(b.err, io.EOF) {
+			b.ready -= b.masker.undecided(b.pending)
+		}
+		b.masker.mask(b.pending)
+	}
+	if b.ready == 0 {
+		return 0, b.err
+	}
+	n := copy(p, b.pending[:b.ready])
+	b.pending, b.ready = b.pending[n:], b.ready-n
+	return n, nil
+}
+
+// Close drops the trailers, which the transport has filled in by then.
+func (b *maskedBody) Close() error {
+	err := b.from.Close()
+	b.response.Trailer = nil
+	return err
+}
+
+// maskedWriter masks the headers of each answer, informational ones included.
+type maskedWriter struct {
+	http.ResponseWriter
+	masker *masker
+}
+
+func (w maskedWriter) WriteHeader(status int) {
+	for _, values := range w.Header() {
+		for i := range values {
+			values[i] = w.masker.text(values[i])
+		}
+	}
+	w.ResponseWriter.WriteHeader(status)
+}
+
+func (w maskedWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }

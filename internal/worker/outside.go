@@ -1,0 +1,110 @@
+//go:build linux
+
+package worker
+
+import (
+	"errors"
+	"os"
+	"slices"
+	"sync"
+
+	"github.com/sluice/sluice/internal/config"
+	"github.com/sluice/sluice/internal/egress"
+	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/policy"
+	"github.com/sluice/sluice/internal/sandbox"
+	"github.com/sluice/sluice/internal/sandbox/host"
+	"github.com/sluice/sluice/internal/sandbox/toolchain"
+	"github.com/sluice/sluice/wire"
+)
+
+// outside is what a worker offers beyond a closed sandbox.
+type outside struct {
+	// proxy is nil if egress is disabled, and machine unless the worker serves the host tier.
+	proxy     *egress.Proxy
+	machine   *host.Machine
+	abilities []string
+	// goModules returns the Go module cache that sandboxes show read-only, or "".
+	goModules func() string
+}
+
+// openOutside adds the proxy's secrets to those that the worker redacts.
+func (w *Worker) openOutside() error {
+	c, o := w.Config, &w.outside
+	proxy, err := egress.New(c.Egress, os.Getenv)
+	if err != nil {
+		return err
+	}
+	w.Secrets = slices.Concat(w.Secrets, proxy.Secrets())
+	o.goModules = sync.OnceValue(func() string { return toolchain.Discover(os.Environ()).Env["GOMODCACHE"] })
+	offer := func(need policy.Need) { o.abilities = append(o.abilities, string(need)) }
+	if !c.Egress.Disabled {
+		o.proxy = proxy
+		if offer(policy.NeedNetwork); c.Egress.SSHAgent != "" {
+			offer(policy.NeedSSHAgent)
+		}
+	}
+	if slices.Contains(c.Worker.Tiers, wire.TierHost) {
+		if o.machine, err = host.New(host.Options{User: c.Host.User, Groups: c.Host.Groups, Path: c.Host.Path, Hidden: w.Private}); err != nil {
+			return err
+		}
+		offer(policy.NeedHost)
+		for _, action := range c.Host.Actions {
+			offer(policy.NeedAction(action.Command))
+		}
+	}
+	return w.dropLeftoverCaches()
+}
+
+// takeBox returns what the job runs in, and sees to its end.
+func (j *job) takeBox(key poolKey, profile config.Profile) (*box, error) {
+	for _, need := range j.Event.Needs {
+		if !slices.Contains(j.worker.outside.abilities, need) {
+			return nil, errors.New("worker " + j.worker.name + " no longer offers " + need + " access")
+		}
+	}
+	if j.Event.Tier == wire.TierHost {
+		key.writable = false
+		return &box{Sandbox: &hostRun{job: j, key: key, profile: profile}}, nil
+	}
+	if err := j.openNetwork(); err != nil {
+		return nil, err
+	}
+	if j.network != nil && j.network.HasCredentials() && key.folder.name != "" {
+		return j.boxWithOwnCache(key, profile)
+	}
+	return j.pooledBox(key)
+}
+
+func (j *job) pooledBox(key poolKey) (*box, error) {
+	b, err := j.worker.pool.take(j.ctx, key)
+	if err == nil {
+		j.afterwards = append(j.afterwards, func() { j.worker.pool.replace(key, b) })
+	}
+	return b, err
+}
+
+// equip gives a command its ways out. The function that it returns closes them, and completes the outcome.
+func (j *job) equip(b *box, command *sandbox.Command) func() {
+	if run, ok := b.Sandbox.(*hostRun); ok {
+		return run.complete
+	}
+	if j.network != nil {
+		j.network.Equip(command)
+	}
+	j.placeGoModules(b, command)
+	return j.closeNetwork
+}
+
+// record stores a step that must be in the ledger before something leaves the sandbox.
+func (r *report) record(edit func(*ledger.Event)) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	next := r.event.Next(ledger.Streaming)
+	edit(&next)
+	err := r.appendLocked(next)
+	if err != nil {
+		r.onLost()
+	}
+	return err
+}
