@@ -131,7 +131,7 @@ func TestRealToolsDoNotNoticeTheOverlay(t *testing.T) {
 				"git rebase -q main topic && git mv a c && " + commit,
 				"git gc -q --prune=now && git fsck --strict && git diff-index --quiet HEAD",
 				"git init -q inner && cd inner && touch x && " + commit,
-				"git -C inner gc -q && git -C inner fsck && test $(git log --oneline | wc -l) = 4",
+				"mv inner moved && git -C moved fsck && test $(git log --oneline | wc -l) = 4",
 			},
 			"go": {
 				`go mod init example.com/m && printf 'package m\nfunc F() int { return 1 }\n' > m.go && go build -o m.a .`,
@@ -230,6 +230,7 @@ func TestCopy(t *testing.T) {
 	s := start(t, stacktest.Options{Policy: "effects: [{name: keep-out, decision: deny, reason: it is protected, match: {paths: [locked/]}}]"})
 	s.Sluice("agent", "add", "writer", "--role", "coder")
 	s.Sluice("agent", "add", "reader", "--role", "read-only")
+	s.Sluice("workspace", "add", ".", "--agents", "writer,reader")
 	s.Bash(`mkdir -p ../tree/{empty,sub} ../back into; cd ../tree; seq 400000 | gzip > "it's big"; head -c 512k /dev/zero > sub/exact; : > sub/none
 		echo 'echo hi' > ./-run; chmod +x ./-run; ln -s sub link`)
 
