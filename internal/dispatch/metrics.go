@@ -3,6 +3,7 @@ package dispatch
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/metrics"
 	"github.com/sluice/sluice/internal/ops"
+	"github.com/sluice/sluice/internal/registry"
 	"github.com/sluice/sluice/wire"
 )
 
@@ -27,6 +29,19 @@ type census struct {
 	mu    sync.Mutex
 	open  []ops.OpenJobs
 	stale time.Time
+	// connected is when a scrape first saw the connection that had been made this many times.
+	connected   time.Time
+	connections uint64
+}
+
+// connectedFor returns how long the present connection to NATS is known to have lasted.
+func (c *census) connectedFor(reconnects uint64) time.Duration {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.connections != reconnects+1 {
+		c.connections, c.connected = reconnects+1, time.Now()
+	}
+	return time.Since(c.connected)
 }
 
 func (d *Dispatcher) observe(event *ledger.Event) {
@@ -50,8 +65,14 @@ func (d *Dispatcher) Fleet(ctx context.Context) (metrics.Fleet, error) {
 	if err := d.Ready(ctx); err != nil {
 		return metrics.Fleet{}, err
 	}
+	// While NATS is away, no worker can store a heartbeat.
+	workers := d.workers("")
+	late := func(w registry.Worker) bool { return !w.Stopped && time.Since(w.Seen) > 2*registry.HeartbeatInterval }
+	if d.census.connectedFor(d.Conn.Stats().Reconnects) < 2*registry.HeartbeatInterval && slices.ContainsFunc(workers, late) {
+		return metrics.Fleet{}, errors.New("the workers have had no time to be heard again")
+	}
 	open, err := d.countOpen(ctx, "", ops.None{})
-	return metrics.Fleet{Workers: d.workers(""), Open: open, Pauses: len(d.registry.Pauses.Values()), Audit: d.AuditStatus()}, err
+	return metrics.Fleet{Workers: workers, Open: open, Pauses: len(d.registry.Pauses.Values()), Audit: d.AuditStatus()}, err
 }
 
 func (d *Dispatcher) countOpen(ctx context.Context, _ string, _ ops.None) ([]ops.OpenJobs, error) {
