@@ -18,10 +18,14 @@ import (
 // RedactedWarning goes with an intent that is [Asked.Redacted].
 const RedactedWarning = "Parts of this intent looked like secrets and are hidden. The job runs with the real text, which could hold more than a secret."
 
+// ObjectWarning goes with an intent that has an [Asked.StdinObject].
+const ObjectWarning = "The command's standard input is an uploaded file, which is not shown."
+
 // Asked is what an intent asks for, redacted.
 type Asked struct {
 	Command, Reason, WorkingDir, Stdin, Session string
 	Env                                         map[string]string
+	StdinObject                                 wire.ObjectRef
 	Redacted                                    bool
 }
 
@@ -33,7 +37,7 @@ func Read(first ledger.Event) Asked {
 	}
 	return Asked{
 		Command: intent.Describe(in), Reason: in.Reason, WorkingDir: in.WorkingDir, Env: in.Env,
-		Session: in.Session, Stdin: in.Stdin + string(in.StdinBase64), Redacted: first.Sensitive,
+		Session: in.Session, Stdin: in.Stdin + string(in.StdinBase64), StdinObject: in.StdinObject, Redacted: first.Sensitive,
 	}
 }
 
@@ -41,10 +45,13 @@ func Read(first ledger.Event) Asked {
 type Request struct {
 	ops.Approval
 	Status     wire.Status       `json:"status"`
+	Tier       wire.Tier         `json:"tier"`
 	WorkingDir string            `json:"working_dir,omitzero"`
 	Env        map[string]string `json:"env,omitempty"`
 	Stdin      string            `json:"stdin,omitzero"`
-	Redacted   bool              `json:"redacted,omitzero"`
+	// StdinObject is input that was uploaded apart from the intent, and is not shown.
+	StdinObject wire.ObjectRef `json:"stdin_object,omitzero"`
+	Redacted    bool           `json:"redacted,omitzero"`
 	Patch
 }
 
@@ -66,8 +73,8 @@ func Load(ctx context.Context, api ops.Client, listed ops.Approval, patchBytes i
 	asked := Read(history[0])
 	listed.Command = asked.Command
 	r := Request{
-		Approval: listed, Status: wire.StatusAwaitingApproval,
-		WorkingDir: asked.WorkingDir, Env: asked.Env, Stdin: asked.Stdin, Redacted: asked.Redacted,
+		Approval: listed, Status: wire.StatusAwaitingApproval, Tier: history[0].Tier,
+		WorkingDir: asked.WorkingDir, Env: asked.Env, Stdin: asked.Stdin, StdinObject: asked.StdinObject, Redacted: asked.Redacted,
 	}
 	if listed.Changes != nil {
 		r.Patch = LoadPatch(ctx, api, listed.Job, patchBytes)

@@ -34,12 +34,16 @@ type browser struct {
 
 func startBrowser(t *testing.T) *browser {
 	t.Helper()
-	testenv.Need(t, "chromium")
+	program := "chromium-headless-shell" // the same engine, without the cost of a window's furniture
+	if _, err := exec.LookPath(program); err != nil {
+		program = "chromium"
+	}
+	testenv.Need(t, program)
 	theirCommands, commands, err := os.Pipe()
 	stacktest.Must(t, err)
 	answers, theirAnswers, err := os.Pipe()
 	stacktest.Must(t, err)
-	cmd := exec.Command("chromium", "--headless", "--remote-debugging-pipe", "--user-data-dir="+stacktest.TempDir(t),
+	cmd := exec.Command(program, "--headless", "--remote-debugging-pipe", "--user-data-dir="+stacktest.TempDir(t),
 		"--disable-gpu", "--disable-quic", "--no-first-run", "--hide-scrollbars", "--disable-background-networking",
 		"--disable-component-update", "--disable-sync", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
 	if os.Geteuid() == 0 {

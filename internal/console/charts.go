@@ -31,7 +31,7 @@ type chartsPage struct {
 	Columns []column
 	// Scale holds the values on the vertical axis from the top down, and Ticks the times along the other.
 	Scale []uint64
-	Ticks []string
+	Ticks []tick
 }
 
 // column and block are placed in percentages, so that the chart fits any width.
@@ -41,6 +41,8 @@ type column struct {
 }
 
 type block struct{ Tone, Y, Height string }
+
+type tick struct{ X, Label string }
 
 func showCharts(v *visit) error {
 	body := &chartsPage{Span: cmp.Or(v.r.Form.Get("since"), "24h"), Spans: spans}
@@ -92,14 +94,24 @@ func (c *chartsPage) drawVolume() {
 		col.Label = strings.Join(label, "\n")
 		c.Columns = append(c.Columns, col)
 	}
-	const ticks = 4
-	length, layout := c.Step*time.Duration(len(stacks)), "15:04"
-	if length > 48*time.Hour {
-		layout = "2 Jan"
+	if len(stacks) > 0 {
+		c.Ticks = ticks(c.Volume[0].Start.UTC(), c.Step*time.Duration(len(stacks)))
 	}
-	for i := 0; i <= ticks && len(stacks) > 0; i++ {
-		c.Ticks = append(c.Ticks, c.Volume[0].Start.Add(length/ticks*time.Duration(i)).UTC().Format(layout))
+}
+
+// ticks returns a few round times along an axis.
+func ticks(start time.Time, length time.Duration) (all []tick) {
+	const most, day = 5, 24 * time.Hour
+	every, layout := (length/most + day).Truncate(day), "2 Jan"
+	for _, step := range []time.Duration{6 * time.Hour, time.Hour, 15 * time.Minute} {
+		if length <= most*step {
+			every, layout = step, "15:04"
+		}
 	}
+	for at := start.Truncate(every).Add(every); at.Before(start.Add(length)); at = at.Add(every) {
+		all = append(all, tick{percent(float64(at.Sub(start)), float64(length)), at.Format(layout)})
+	}
+	return all
 }
 
 // roundUp returns the least number from 1 up that is at least n and has one leading digit.

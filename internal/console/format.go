@@ -27,6 +27,7 @@ func formats(installation string) template.FuncMap {
 		"list":            func(items ...any) []any { return items },
 		"exit":            exit,
 		"roughly":         roughly,
+		"isName":          wire.ValidName,
 		"tone":            tone,
 		"count":           count,
 		"plural":          plural,
@@ -36,6 +37,7 @@ func formats(installation string) template.FuncMap {
 		"since":           func(t time.Time) string { return roughly(time.Since(t)) },
 		"until":           func(t time.Time) string { return roughly(time.Until(t)) },
 		"percent":         func(part, whole any) string { return percent(number(part), number(whole)) },
+		"objectWarning":   func() string { return approval.ObjectWarning },
 		"redactedWarning": func() string { return approval.RedactedWarning },
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/ops"
 	"github.com/sluice/sluice/internal/stacktest"
 	"github.com/sluice/sluice/wire"
@@ -186,9 +187,11 @@ func testLongLists(t *testing.T, s *stacktest.Stack) {
 	}
 	v.expect(http.StatusOK, "\n+200000\n", "/jobs/default/"+big.ID+"/patch", nil)
 
+	var last *client.Job
 	for range 60 {
-		s.Do(wire.Intent{Command: "sudo page-filler"})
+		last = s.Submit(wire.Intent{Command: "sudo page-filler"})
 	}
+	s.Result(last)
 	first := v.expect(http.StatusOK, "Older", "/jobs?command=page-filler", nil).text
 	_, older, _ := strings.Cut(first, `rel="next" href="`)
 	older, _, _ = strings.Cut(older, `"`)

@@ -49,7 +49,12 @@ func timeline(history []ledger.Event) []step {
 		case ledger.Announced:
 			s.Title, s.Detail = "webhook told", ""
 		case ledger.Streaming:
-			s.Title, s.Detail = "first output", ""
+			if s.Title, s.Detail = "sending output", ""; len(e.Dialled)+len(e.Binaries) > 0 {
+				s.Title = "reaching outside"
+			}
+			if s.Title == steps[len(steps)-1].Title {
+				continue
+			}
 		case ledger.Committing:
 			s.Title, s.Detail = "applying changes", ""
 		}
@@ -147,7 +152,7 @@ func undoJob(v *visit) error {
 	if err != nil {
 		return err
 	}
-	undo, err := v.call(ops.Undo, job)
+	undo, err := v.call(ops.TakeBack, ops.Undoing{Job: job})
 	if err != nil {
 		return err
 	}

@@ -19,7 +19,8 @@ import (
 // contrast than WCAG AA asks of text.
 const layoutFaults = `(() => {
 	const faults = [], paint = document.createElement("canvas").getContext("2d", {willReadFrequently: true})
-	const luminance = (colours) => {
+	const known = {}, luminance = (colours) => known[colours] ??= measure(colours)
+	const measure = (colours) => {
 		for (const colour of colours) { paint.fillStyle = colour; paint.fillRect(0, 0, 1, 1) }
 		const [r, g, b] = [...paint.getImageData(0, 0, 1, 1).data].map(c => c / 255).map(c => c <= .04045 ? c / 12.92 : ((c + .055) / 1.055) ** 2.4)
 		return .2126 * r + .7152 * g + .0722 * b + .05

@@ -146,6 +146,7 @@ func TestJobsAndFleetInABrowser(t *testing.T) {
 	b.click("#confirm .primary")
 	b.awaitText("#command", "undo "+edit.ID)
 	b.awaitText(".heading .pill", "completed")
+	b.awaitText("#asker", "admin")
 	if got := s.Read("notes.txt"); got != "one\ntwo\n" || !hasOperation(s, "admin", "undo") {
 		t.Errorf("after the undo the file holds %q, or the ledger does not name the operator", got)
 	}

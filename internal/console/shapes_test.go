@@ -2,12 +2,15 @@ package console
 
 import (
 	"reflect"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/sluice/sluice/internal/approval"
 	"github.com/sluice/sluice/internal/audit"
+	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/ops"
+	"github.com/sluice/sluice/internal/sandbox/host"
 	"github.com/sluice/sluice/wire"
 )
 
@@ -50,11 +53,31 @@ func TestBarsStackToTheScale(t *testing.T) {
 	c.drawVolume()
 	got := []any{c.Total, c.Scale, c.Ticks, c.Columns[0].Blocks, c.Columns[1].X}
 	want := []any{
-		uint64(51 + len(every)), []uint64{60, 30, 0}, []string{"00:00", "00:30", "01:00", "01:30", "02:00"},
+		uint64(51 + len(every)), []uint64{60, 30, 0}, []tick{{"50.00%", "01:00"}},
 		[]block{{"good", "25.00%", "75.00%"}, {"refused", "15.00%", "10.00%"}}, "55.00%",
 	}
 	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func TestAJobThatReachedOutside(t *testing.T) {
+	started := ledger.Event{Agent: "a", ID: "j"}.Enter(ledger.Started, wire.StatusRunning, "")
+	started.Dialled, started.Binaries = []string{"a.example:443"}, []host.Binary{{Path: "/usr/bin/df", SHA256: "ab12", User: "nobody"}}
+	first := started.Next(ledger.Streaming)
+	last := first.Enter(ledger.Ended, wire.StatusCompleted, "")
+	last.Outcome = &ledger.Outcome{ExitCode: new(0), StdoutObject: "o", Connections: []ledger.Connection{
+		{Host: "a.example", Port: 443, Allowed: true, Count: 2, BytesReceived: 2048}, {Host: "b.example", Port: 80, Count: 1, Reason: "no rule allows it"},
+	}}
+	body := jobPage{Event: last, Asked: approval.Asked{StdinObject: "in@00"}, Timeline: timeline([]ledger.Event{started, first, first.Next(ledger.Streaming), last})}
+	var html strings.Builder
+	if err := newPages("tag").load().ExecuteTemplate(&html, "job.html", page{Body: body}); err != nil {
+		t.Fatal(err)
+	}
+	for _, want := range []string{"reaching outside", "ab12", "2 times, 0 B out, 2 KiB in", "b.example:80", "no rule allows it", "an uploaded file", "went to a file"} {
+		if times := strings.Count(html.String(), want); times != 1 {
+			t.Errorf("the page has %q %d times", want, times)
+		}
 	}
 }
 

@@ -2,10 +2,8 @@ package dispatch
 
 import (
 	"context"
-	"encoding/json/v2"
 	"strings"
 
-	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/console/login"
 	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/ops"
@@ -21,7 +19,6 @@ func (d *Dispatcher) Installation() string { return d.registry.Installation }
 
 func (d *Dispatcher) addConsoleVerbs(t verbTable) {
 	t.on(ops.Open, d.countOpen)
-	t.on(ops.Undo, d.undoFor)
 	t.on(ops.Login, d.login)
 	t.on(ops.Logout, func(ctx context.Context, operator string, _ ops.None) (ops.None, error) {
 		return ops.None{}, d.Logins().EndAll(ctx, operator)
@@ -46,19 +43,4 @@ func (d *Dispatcher) logOutRevoked(ctx context.Context, op ledger.Operation) err
 		return nil
 	}
 	return d.Logins().EndAll(ctx, strings.TrimPrefix(op.Subject, "operator "))
-}
-
-func (d *Dispatcher) undoFor(ctx context.Context, operator string, job ops.Job) (wire.Result, error) {
-	if _, err := d.lookup(ctx, job.Agent, job.ID); err != nil {
-		return wire.Result{}, err
-	}
-	text, err := json.Marshal(wire.Intent{Action: wire.ActionUndo, Job: job.ID, Reason: "asked for by operator " + operator})
-	if err != nil {
-		return wire.Result{}, err
-	}
-	undo := &submission{agent: job.Agent, id: client.NewID(), text: text}
-	if err := d.audit(ctx, operator, string(ops.Undo), job.Agent+"/"+job.ID, "as job "+undo.id); err != nil {
-		return wire.Result{}, err
-	}
-	return d.submit(ctx, undo, func(wire.Status) bool { return true })
 }

@@ -10,8 +10,6 @@ import (
 const (
 	// Open counts the jobs that have not ended.
 	Open Verb[None, []OpenJobs] = "open"
-	// Undo records who asked, submits the undo as the job's agent, and answers once it is judged.
-	Undo Verb[Job, wire.Result] = "undo"
 	// Login issues a code with which one browser can act as the caller.
 	Login Verb[None, LoginCode] = "login"
 	// Logout ends all of the caller's browser sessions.
