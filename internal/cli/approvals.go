@@ -60,10 +60,13 @@ func printRequest(w io.Writer, r approval.Request) {
 	for _, name := range slices.Sorted(maps.Keys(r.Env)) {
 		env = append(env, name+"="+r.Env[name])
 	}
-	fields(w, "job", r.ID, "agent", r.Agent, "workspace", r.Workspace, "in", r.WorkingDir, "env", env, "reason", r.Reason,
+	fields(w, "job", r.ID, "agent", r.Agent, "workspace", r.Workspace, "tier", r.Tier, "in", r.WorkingDir, "env", env, "reason", r.Reason,
 		"rules", r.Rules, "why", r.Message, "hosts", r.Hosts, "kind", r.Scopes, "expires", r.Expires)
 	printBlock(w, "command", r.Command)
 	printBlock(w, "stdin", r.Stdin)
+	if r.StdinObject != "" {
+		fields(w, "warning", approval.ObjectWarning)
+	}
 	if r.Redacted {
 		fields(w, "warning", approval.RedactedWarning)
 	}

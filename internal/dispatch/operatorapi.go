@@ -226,6 +226,9 @@ func (d *Dispatcher) reconfigured() error {
 
 // changeWorkspace passes an order to the named worker, or to the only one.
 func (d *Dispatcher) changeWorkspace(ctx context.Context, operator, worker string, verb workorder.Verb, order any, subject string, agents []string) (registry.Workspace, error) {
+	if err := d.registry.Workers.Refresh(ctx); err != nil {
+		return registry.Workspace{}, err
+	}
 	online := slices.DeleteFunc(d.workers(worker), func(w registry.Worker) bool { return !w.Online() })
 	if len(online) != 1 {
 		return registry.Workspace{}, rpc.Errorf(wire.ErrorBadRequest, "%d workers fit; name one that is online with --worker (`sluice status` lists them)", len(online))

@@ -183,7 +183,16 @@ func TestHealthOfSeparateServices(t *testing.T) {
 	if visible, workers := sample(t, dispatcher, "sluice_fleet_visible"), sample(t, dispatcher, `sluice_tier_workers{tier="low"}`); visible != 0 || workers != -1 {
 		t.Errorf("a dispatcher without NATS says that the fleet is visible: %v, with workers: %v", visible, workers)
 	}
+	const outage = 8 * time.Second
+	time.Sleep(outage)
 	s.Up()
+	stacktest.Eventually(t, "the worker is heard again", func() bool {
+		age := sample(t, dispatcher, `sluice_worker_heartbeat_age_seconds{worker="second"}`)
+		if age >= outage.Seconds() {
+			t.Fatalf("the outage of NATS counts as %v s of the worker's silence", age)
+		}
+		return age >= 0
+	})
 	awaitAnswer(t, dispatcher+"/readyz", http.StatusOK, "ok")
 	awaitAnswer(t, served(worker)+"/readyz", http.StatusOK, "ok")
 

@@ -14,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sluice/sluice/internal/bus"
@@ -84,6 +85,7 @@ type Registry struct {
 	// Changed receives after any table has changed. It serves one reader.
 	Changed chan struct{}
 
+	conn     *nats.Conn
 	control  jetstream.KeyValue
 	policies *Table[PolicySource]
 	compiled compiledPolicy
@@ -94,7 +96,7 @@ type Registry struct {
 
 // Open loads the registry and keeps it current until Close.
 func Open(ctx context.Context, b *bus.Bus, log *slog.Logger) (*Registry, error) {
-	r := &Registry{Changed: make(chan struct{}, 1), control: b.Control, log: log}
+	r := &Registry{Changed: make(chan struct{}, 1), conn: b.Conn, control: b.Control, log: log}
 	var watching context.Context
 	watching, r.stop = context.WithCancel(context.Background())
 	defer context.AfterFunc(ctx, r.stop)()

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 )
 
@@ -34,21 +35,46 @@ type row[T any] struct {
 // watch loads the table, then keeps it current until ctx ends.
 func watch[T any](ctx context.Context, r *Registry, bucket jetstream.KeyValue, prefix string) (*Table[T], error) {
 	t := &Table[T]{bucket: bucket, prefix: prefix + ".", changed: r.notify, rows: map[string]row[T]{}}
+	reconnected := r.conn.StatusChanged(nats.CONNECTED)
 	watcher, err := bucket.Watch(ctx, t.prefix+">")
+	if err == nil {
+		err = t.load(watcher)
+	}
 	if err != nil {
+		r.conn.RemoveStatusListener(reconnected)
 		return nil, fmt.Errorf("watch %s: %w", prefix, err)
 	}
-	if err := t.load(watcher); err != nil {
-		return nil, err
-	}
 	r.watchers.Go(func() {
-		for entry := range watcher.Updates() {
-			if err := t.absorb(entry); err != nil {
-				r.log.Error("ignored a registry entry", "error", err)
+		defer r.conn.RemoveStatusListener(reconnected)
+		for {
+			select {
+			case entry, open := <-watcher.Updates():
+				if !open {
+					return
+				}
+				if entry == nil { // the end of what was stored
+					continue
+				}
+				if err := t.absorb(entry); err != nil {
+					r.log.Error("ignored a registry entry", "error", err)
+				}
+			case <-reconnected:
+				// A restarted server has forgotten the watcher, which would take many seconds to find that out.
+				if fresh, err := bucket.Watch(ctx, t.prefix+">"); err == nil {
+					go discard(watcher)
+					watcher = fresh
+				}
 			}
 		}
 	})
 	return t, nil
+}
+
+// discard stops a watcher, which ends only once its updates have been taken.
+func discard(watcher jetstream.KeyWatcher) {
+	_ = watcher.Stop() // the server may not know it
+	for range watcher.Updates() {
+	}
 }
 
 func (t *Table[T]) load(watcher jetstream.KeyWatcher) error {
