@@ -11,6 +11,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"strings"
 	"sync"
 	"time"
 
@@ -165,10 +166,12 @@ func (b *Backend) Close() error {
 func Diagnose(ctx context.Context, opts Options, parent string) []sandbox.Check {
 	check := sandbox.Check{Name: "Docker"}
 	var b *Backend
-	dir, err := os.MkdirTemp(parent, "doctor-")
+	err := os.MkdirAll(parent, 0o700)
 	if err == nil {
-		defer os.RemoveAll(dir)
-		opts.Dir = dir
+		opts.Dir, err = os.MkdirTemp(parent, "doctor-")
+	}
+	if err == nil {
+		defer os.RemoveAll(opts.Dir)
 		b, err = New(ctx, opts)
 	}
 	if err == nil {
@@ -176,7 +179,7 @@ func Diagnose(ctx context.Context, opts Options, parent string) []sandbox.Check 
 		err = b.Probe(sandbox.Profile{})
 	}
 	if err != nil {
-		check.Detail, check.Fix = err.Error(), fixDaemon
+		check.Detail, check.Fix = strings.TrimSuffix(err.Error(), ": "+fixDaemon), fixDaemon
 		return []sandbox.Check{check}
 	}
 	check.OK, check.Detail = true, b.Describe()+" ran a command"

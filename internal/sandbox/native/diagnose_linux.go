@@ -26,6 +26,9 @@ const (
 	fixLandlock = "use Linux 5.19 or later, with landlock in the lsm= boot parameter"
 )
 
+// NamespacesCheck names the finding of [Diagnose] on which all sandboxes depend.
+const NamespacesCheck = "user namespaces"
+
 var errNoNamespaces = errors.New("this host does not let Sluice make namespaces")
 
 // fixNamespaces names the likeliest reason why namespaces are refused here.
@@ -102,7 +105,7 @@ func Diagnose() []sandbox.Check {
 		err = b.probe(false, false)
 	}
 	if bashErr == nil {
-		checks = append(checks, check("user namespaces", true, err, "a sandbox was built and ran a command", fixNamespaces()))
+		checks = append(checks, check(NamespacesCheck, true, err, "a sandbox was built and ran a command", fixNamespaces()))
 	}
 	if err == nil {
 		checks = append(checks, check("overlay", true, b.probe(true, false), "tried under "+os.TempDir(), fixOverlay))
