@@ -64,12 +64,14 @@ func (a *Auditor) Charts(ctx context.Context, q ChartQuery) (Charts, error) {
 	charts := Charts{Enabled: true, StepSeconds: int64(q.step().Seconds())}
 	var within conditions
 	within.addSpan(q.Agent, q.Since, q.Until)
-	// FINAL costs several times a plain scan, so the two charts of rare jobs drop repeats themselves.
+	ended, err := h.endedJobs(ctx, within)
+	if err != nil {
+		return Charts{}, err
+	}
 	var group errgroup.Group
-	group.Go(func() error { return h.volume(ctx, q, within, &charts) })
+	group.Go(func() error { return h.volume(ctx, q, ended, within, &charts) })
 	group.Go(func() (err error) {
-		charts.Latency, err = h.spreads(ctx, bind(`SELECT tier AS name, total_ms - approval_ms AS ms
-			FROM job_versions FINAL WHERE ? AND ended = 1 AND attempts > 0`, within))
+		charts.Latency, err = h.spreads(ctx, bind("SELECT tier AS name, total_ms - approval_ms AS ms FROM ? AND attempts > 0", ended))
 		return err
 	})
 	group.Go(func() (err error) {
@@ -80,19 +82,31 @@ func (a *Auditor) Charts(ctx context.Context, q ChartQuery) (Charts, error) {
 	})
 	group.Go(func() error {
 		var bar Count
-		text := bind(`SELECT denied_by, uniqExact(seq) AS jobs FROM job_versions PREWHERE status = 'denied' WHERE ?
-			GROUP BY denied_by ORDER BY jobs DESC, denied_by LIMIT ?`, within, maxBars)
+		text := bind("SELECT denied_by, count() AS jobs FROM ? AND status = 'denied' GROUP BY denied_by ORDER BY jobs DESC, denied_by LIMIT ?", ended, maxBars)
 		return h.query(ctx, text, into(&bar.Name, &bar.Jobs), func() error {
 			charts.Denials = append(charts.Denials, Count{cmp.Or(bar.Name, noRule), bar.Jobs})
 			return nil
 		})
 	})
-	err := group.Wait()
+	err = group.Wait()
 	return charts, err
 }
 
-// volume fills in the jobs over time and by agent, from one pass.
-func (h *house) volume(ctx context.Context, q ChartQuery, within conditions, charts *Charts) error {
+// endedJobs returns a table and a condition that select each ended job once. An ended job has
+// one row unless its batch was sent again, and looking for that costs a fraction of what FINAL does.
+func (h *house) endedJobs(ctx context.Context, within conditions) (sql, error) {
+	var repeats uint64
+	text := bind(`SELECT count() FROM (SELECT intDiv(seq, ?) AS block FROM job_versions WHERE ? AND ended = 1
+		GROUP BY block HAVING count() > uniqExact(toUInt16(seq)))`, seqBlock, within)
+	err := h.query(ctx, text, into(&repeats), func() error { return nil })
+	if repeats > 0 {
+		return bind("job_versions FINAL WHERE ? AND ended = 1", within), err
+	}
+	return bind("job_versions WHERE ? AND ended = 1", within), err
+}
+
+// volume fills in the jobs over time and by agent.
+func (h *house) volume(ctx context.Context, q ChartQuery, ended sql, within conditions, charts *Charts) error {
 	step := charts.StepSeconds
 	first := q.Since.Unix() / step
 	for bucket := first; bucket <= q.Until.Unix()/step; bucket++ {
@@ -102,21 +116,31 @@ func (h *house) volume(ctx context.Context, q ChartQuery, within conditions, cha
 	var status, agent string
 	var jobs uint64
 	agents := map[string]uint64{}
-	text := bind(`SELECT toUInt32(intDiv(toUInt32(submitted), ?)) AS bucket, status, agent, count()
-		FROM job_versions FINAL WHERE ? GROUP BY bucket, status, agent ORDER BY bucket, status, agent`, step, within)
-	err := h.query(ctx, text, into(&bucket, &status, &agent, &jobs), func() error {
+	count := func() error {
 		if i := int64(bucket) - first; i >= 0 && i < int64(len(charts.Volume)) {
 			charts.Volume[i].Jobs[wire.Status(status)] += jobs
 			agents[agent] += jobs
 		}
 		return nil
-	})
+	}
+	// Numbers are quicker to group by than texts.
+	const counts = `SELECT toUInt32(intDiv(toUInt32(submitted), ?)) AS bucket, any(status) AS state, any(agent) AS who, count()
+		FROM ? GROUP BY bucket, cityHash64(status, agent) ORDER BY bucket, state, who`
+	unended := bind(`(SELECT seq, submitted, agent, status, ended FROM job_versions
+		PREWHERE seq IN (SELECT seq FROM job_versions PREWHERE ended = 0 WHERE ?) WHERE ?
+		ORDER BY last_seq DESC LIMIT 1 BY seq) WHERE ended = 0`, within, within)
+	// In this order, a job that ends meanwhile is not counted twice.
+	for _, source := range []sql{ended, unended} {
+		if err := h.query(ctx, bind(counts, step, source), into(&bucket, &status, &agent, &jobs), count); err != nil {
+			return err
+		}
+	}
 	for agent, jobs := range agents {
 		charts.Agents = append(charts.Agents, Count{agent, jobs})
 	}
 	slices.SortFunc(charts.Agents, func(a, b Count) int { return cmp.Or(cmp.Compare(b.Jobs, a.Jobs), strings.Compare(a.Name, b.Name)) })
 	charts.Agents = charts.Agents[:min(len(charts.Agents), maxBars)]
-	return err
+	return nil
 }
 
 // spreads returns the percentiles of ms for each name that a query selects.

@@ -22,6 +22,8 @@ const (
 	dialTimeout  = 3 * time.Second
 	queryTimeout = 15 * time.Second
 	scanRecords  = 2048
+	// Within a block of this many seqs, toUInt16 tells them apart, and counting them is cheap.
+	seqBlock = 1 << 16
 	// codeUnknownDatabase is ClickHouse's UNKNOWN_DATABASE.
 	codeUnknownDatabase = 81
 )

@@ -70,7 +70,7 @@ func (a *Auditor) checkRows(ctx context.Context, b batch, shipped uint64, found 
 	}
 	newest := map[uint64]uint64{}
 	var r row
-	text := bind("SELECT ? FROM job_versions WHERE seq BETWEEN ? AND ? ORDER BY seq, last_seq", rowColumns(), b.first, b.last)
+	text := bind("SELECT ? FROM job_versions PREWHERE seq BETWEEN ? AND ? ORDER BY seq, last_seq", rowColumns(), b.first, b.last)
 	err = a.house.query(ctx, text, r.fields(), func() (err error) {
 		events, known := jobs[r.Seq]
 		if !known {

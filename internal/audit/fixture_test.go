@@ -69,7 +69,16 @@ type site struct {
 
 func newSite(t *testing.T) *site {
 	t.Helper()
-	nat, err := server.NewServer(&server.Options{DontListen: true, JetStream: true, StoreDir: t.TempDir(), NoSigs: true, MaxPayload: 8 << 20})
+	conn := startNATS(t, &server.Options{DontListen: true})
+	b, err := bus.Open(t.Context(), conn, 1)
+	must(t, err)
+	return siteOn(t, b)
+}
+
+func startNATS(t *testing.T, options *server.Options) *nats.Conn {
+	t.Helper()
+	options.JetStream, options.StoreDir, options.NoSigs, options.MaxPayload = true, t.TempDir(), true, 8<<20
+	nat, err := server.NewServer(options)
 	must(t, err)
 	nat.Start()
 	t.Cleanup(func() { nat.Shutdown(); nat.WaitForShutdown() })
@@ -79,8 +88,11 @@ func newSite(t *testing.T) *site {
 	conn, err := nats.Connect("", nats.InProcessServer(nat), nats.Timeout(time.Minute))
 	must(t, err)
 	t.Cleanup(conn.Close)
-	b, err := bus.Open(t.Context(), conn, 1)
-	must(t, err)
+	return conn
+}
+
+func siteOn(t *testing.T, b *bus.Bus) *site {
+	t.Helper()
 	s := &site{t: t, intake: map[string]bool{}}
 	s.use(Options{
 		Config: config.Audit{Keep: yamlfile.Duration(time.Hour), MaxSize: yamlfile.GiB}, State: t.TempDir(), Installation: "here",

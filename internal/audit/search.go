@@ -57,6 +57,7 @@ func (a *Auditor) Search(ctx context.Context, q ledger.Query, budget time.Durati
 	}
 	s.began = s.next
 	if err = s.walk(ctx, shipped.Through); err == nil && s.lookUp(ctx) != nil {
+		a.house.ready.Store(false) // until the shipper has reached it again
 		s.continued = true
 		clear(s.states)
 	}

@@ -70,7 +70,9 @@ func filters() map[ledger.Query]func(first, last ledger.Event) bool {
 		}
 	}
 	return map[ledger.Query]func(first, last ledger.Event) bool{
-		{}:                           func(_, _ ledger.Event) bool { return true },
+		{}: func(_, _ ledger.Event) bool { return true },
+		{Since: epoch.AddDate(-90, 0, 0), Until: epoch.AddDate(900, 0, 0)}: func(_, _ ledger.Event) bool { return true },
+
 		{Limit: 37}:                  func(_, _ ledger.Event) bool { return true },
 		{Agent: "agent-2", Limit: 9}: func(first, _ ledger.Event) bool { return first.Agent == "agent-2" },
 		{Workspace: "shop-1"}:        func(first, _ ledger.Event) bool { return first.Workspace == "shop-1" },

@@ -186,14 +186,12 @@ func (s *shipper) rewindToLoss(ctx context.Context) error {
 
 // wholeThrough returns a seq up to which no record from first on is absent, nor any job's row.
 func (h *house) wholeThrough(ctx context.Context, first, last uint64) (uint64, error) {
-	// Counting distinct seqs within blocks of 65,536 takes little memory.
-	const block = 1 << 16
 	type tally struct{ records, jobs, rows uint64 }
 	tallies := map[uint64]tally{}
 	var number uint64
 	var t tally
 	const blocks = " WHERE seq BETWEEN ? AND ? GROUP BY block ORDER BY block"
-	text := bind("SELECT intDiv(seq, ?) AS block, uniqExact(toUInt16(seq)), uniqExactIf(toUInt16(seq), step = 1) FROM records"+blocks, block, first, last)
+	text := bind("SELECT intDiv(seq, ?) AS block, uniqExact(toUInt16(seq)), uniqExactIf(toUInt16(seq), step = 1) FROM records"+blocks, seqBlock, first, last)
 	err := h.query(ctx, text, into(&number, &t.records, &t.jobs), func() error {
 		tallies[number] = t
 		return nil
@@ -201,13 +199,13 @@ func (h *house) wholeThrough(ctx context.Context, first, last uint64) (uint64, e
 	if err != nil {
 		return 0, err
 	}
-	text = bind("SELECT intDiv(seq, ?) AS block, uniqExact(toUInt16(seq)) FROM job_versions"+blocks, block, first, last)
+	text = bind("SELECT intDiv(seq, ?) AS block, uniqExact(toUInt16(seq)) FROM job_versions"+blocks, seqBlock, first, last)
 	err = h.query(ctx, text, into(&number, &t.rows), func() error {
 		tallies[number] = tally{tallies[number].records, tallies[number].jobs, t.rows}
 		return nil
 	})
 	for from := first; from <= last; {
-		through, t := min(from|(block-1), last), tallies[from/block]
+		through, t := min(from|(seqBlock-1), last), tallies[from/seqBlock]
 		if t.records < through-from+1 || t.rows < t.jobs {
 			return from - 1, err
 		}

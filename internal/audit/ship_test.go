@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -51,12 +52,12 @@ func TestAnOutageLosesNothingAndCountsNothingTwice(t *testing.T) {
 
 func TestABatchThatIsSentAgainCountsOnce(t *testing.T) {
 	t.Parallel()
-	s := newSite(t).withClickHouse()
+	s := newSite(t).on(clickhousetest.Start(t))
 	s.ship()
 	s.sql("SYSTEM STOP MERGES")
-	defer s.sql("SYSTEM START MERGES")
 	jobs := story(s, false)
 	s.ship()
+	checkCharts(s, jobs) // some have a row from before they ended
 	shipped, err := s.cursor(t.Context(), shippedKey)
 	must(t, err)
 	must(t, s.advance(t.Context(), &shipped, 100)) // as if the answers to the later inserts had been lost
@@ -65,7 +66,19 @@ func TestABatchThatIsSentAgainCountsOnce(t *testing.T) {
 		t.Fatal("no row was written twice")
 	}
 	s.expectSQL("SELECT count() FROM jobs", len(jobs))
+	var asked []string
+	var mu sync.Mutex
+	s.house.observe = func(text sql) {
+		mu.Lock()
+		defer mu.Unlock()
+		if strings.Contains(string(text), "FINAL") {
+			asked = append(asked, string(text))
+		}
+	}
 	checkCharts(s, jobs)
+	if s.server.Compare(t, s.database, asked); len(asked) == 0 {
+		t.Error("the charts did not notice the repeats")
+	}
 	if found := s.ids(ledger.Query{Limit: 30}); len(found) != len(jobs) {
 		t.Errorf("a search finds %d of %d jobs", len(found), len(jobs))
 	}

@@ -2,7 +2,6 @@ package audit
 
 import (
 	"fmt"
-	"math"
 	"strings"
 	"time"
 )
@@ -42,8 +41,11 @@ func literal(value any) string {
 	panic(fmt.Sprintf("no SQL literal for %T", value))
 }
 
-// dateTime returns the nearest moment that a DateTime column can hold, in seconds.
-func dateTime(moment time.Time) int64 { return min(max(moment.Unix(), 0), math.MaxUint32) }
+// dateTime returns the nearest moment that every server's DateTime and Date can hold, in seconds.
+func dateTime(moment time.Time) int64 {
+	const year2100 = 4102444800
+	return min(max(moment.Unix(), 0), year2100)
+}
 
 func join[T any](values []T, separator string) string {
 	literals := make([]string, len(values))
@@ -78,8 +80,9 @@ func (c *conditions) add(wanted bool, template string, values ...any) {
 // addSpan selects jobs by agent and time of submission. A zero value selects all.
 func (c *conditions) addSpan(agent string, since, until time.Time) {
 	c.add(agent != "", "agent = ?", agent)
-	c.add(!since.IsZero(), "submitted >= ?", since)
-	c.add(!until.IsZero(), "submitted <= ?", until)
+	// An old server uses the table's key only if the day is spelled out.
+	c.add(!since.IsZero(), "submitted >= ? AND toDate(submitted) >= toDate(?)", since, since)
+	c.add(!until.IsZero(), "submitted <= ? AND toDate(submitted) <= toDate(?)", until, until)
 }
 
 func into(columns ...any) []any { return columns }

@@ -103,25 +103,22 @@ func newLogCommand(g *globals) *cobra.Command {
 	return cmd
 }
 
+// printLog gathers short pages, so that a table is not broken up by headers.
 func (g *globals) printLog(cmd *cobra.Command, query ledger.Query) error {
-	for header := "ID TIME AGENT STATUS EXIT APPLIED COMMAND"; ; {
+	for rows := []loggedJob(nil); ; {
 		page, err := g.call(cmd.Context(), ops.Log, query)
-		if err != nil {
-			return err
-		}
-		var rows []loggedJob
 		for _, event := range page.Jobs {
 			rows = append(rows, logged(event))
 		}
-		if len(rows) > 0 {
-			if err := g.table(cmd, rows, header, loggedJob.cells); err != nil {
-				return err
-			}
+		done := err != nil || page.Next == 0 || query.Limit > 0 && len(page.Jobs) >= query.Limit
+		if len(rows) > 0 && (done || g.json || len(rows) >= ledger.MaxPage) {
+			err = cmp.Or(g.table(cmd, rows, "ID TIME AGENT STATUS EXIT APPLIED COMMAND", loggedJob.cells), err)
+			rows = nil
 		}
-		if page.Next == 0 || query.Limit > 0 && len(rows) >= query.Limit {
-			return nil
+		if done || err != nil {
+			return err
 		}
-		query.Before, query.Limit = page.Next, max(0, query.Limit-len(rows))
+		query.Before, query.Limit = page.Next, max(0, query.Limit-len(page.Jobs))
 	}
 }
 

@@ -82,6 +82,9 @@ func (s *scan) pull(ctx context.Context, visit func(Record) error) error {
 	}
 	for ; count > 0 && s.next <= s.through; count-- {
 		msg, err := answers.NextMsg(pullTimeout)
+		if errors.Is(err, nats.ErrNoResponders) { // word of a new consumer takes a moment to cross a cluster
+			return nil
+		}
 		if err = errors.Join(err, ctx.Err()); err != nil {
 			return fmt.Errorf("read the ledger: %w", err)
 		}

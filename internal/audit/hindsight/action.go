@@ -13,8 +13,9 @@ import (
 const (
 	lowercase = "abcdefghijklmnopqrstuvwxyz"
 	// literalBytes mean only themselves in a pattern.
-	literalBytes = lowercase + "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./:@+= "
-	maxNameBytes = 60
+	literalBytes    = lowercase + "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./:@+= "
+	maxNameBytes    = 60
+	maxOperandBytes = 200
 )
 
 // graveTags mark commands that a rule for a host must not let through unless they were what was approved.
@@ -26,13 +27,16 @@ var pathConditions = map[string]string{"read": "reads", "write": "writes", "dele
 // action is a kind of command, as narrow as a rule can name it.
 type action struct {
 	program, subcommand string
-	// condition is "reaches" or a kind of access, and object its host or path.
+	// condition is "reaches", "args" or a kind of access, and object its host, argument or path.
 	condition, object string
 	// without lists the grave tags that it lacks, with spaces between.
 	without string
 	// asker is the rule that asks for approval of it, if one does.
 	asker string
 }
+
+// general returns an edit without its operand.
+func (a action) general() action { return action{program: a.program, subcommand: a.subcommand} }
 
 // nameable reports whether a rule can say the action exactly. Its words are an agent's.
 func (a action) nameable() bool {
@@ -85,11 +89,19 @@ func questionsOf(j policy.Judgement, commands []shell.Command) (actions []action
 	return actions
 }
 
-// editsOf returns the actions that may have changed files.
+// editsOf returns the actions that may have changed files, each with and without its first operand.
 func editsOf(commands []shell.Command) (actions []action) {
 	for _, c := range commands {
-		if c.Kind > shell.KindRead {
-			actions = appendAction(actions, action{program: c.Program, subcommand: subcommandOf(c)})
+		if c.Kind <= shell.KindRead || c.Program == "" {
+			continue
+		}
+		a, operands := action{program: c.Program, subcommand: subcommandOf(c)}, c.Operands
+		if actions = appendAction(actions, a); a.subcommand != "" {
+			operands = operands[1:]
+		}
+		if len(operands) > 0 && operands[0] != "" && len(operands[0]) <= maxOperandBytes {
+			a.condition, a.object = "args", operands[0]
+			actions = appendAction(actions, a)
 		}
 	}
 	return actions

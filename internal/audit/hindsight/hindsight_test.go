@@ -175,8 +175,10 @@ func (h *history) suggest(text string) (*policy.Policy, []string, string) {
 
 func TestSuggestionsAreNarrow(t *testing.T) {
 	h := newHistory(t)
-	for range 3 {
+	for i := range 3 {
 		h.run("npm ci")
+		h.undo(h.run("rm -r fixtures", deleted("fixtures/a")...))
+		h.undo(h.run(fmt.Sprintf("truncate -s0 file%d", i), deleted("file")...))
 		h.run("cd app && timeout 9 curl -s https://api.example.com/v1")
 		h.run("kubectl get pods -A")
 		h.run("cp report.txt /data/out/report.txt")
@@ -200,7 +202,7 @@ func TestSuggestionsAreNarrow(t *testing.T) {
 	h.run("curl rare.example.com")
 
 	rules, names, patched := h.suggest("")
-	want := []string{"allow-cp-data-out", "allow-curl-api.example.com", "allow-kubectl-get-pods", "allow-npm-ci-preset-npm", "ask-git-clean", "deny-git-push-preset-git-remotes"}
+	want := []string{"allow-cp-data-out", "allow-curl-api.example.com", "allow-kubectl-get-pods", "allow-npm-ci-preset-npm", "ask-git-clean", "ask-rm-fixtures", "ask-truncate", "deny-git-push-preset-git-remotes"}
 	if !slices.Equal(names, want) {
 		t.Errorf("got %q\nwant %q\n%s", names, want, patched)
 	}
@@ -209,6 +211,7 @@ func TestSuggestionsAreNarrow(t *testing.T) {
 		"curl https://api.example.com/v2": wire.Allow, "curl example.com": wire.Approve, "ssh api.example.com": wire.Approve,
 		"kubectl get pods": wire.Allow, "kubectl get secrets": wire.Approve, "kubectl delete pods": wire.Approve,
 		"cp a /data/out/b": wire.Allow, "cp a /data/b": wire.Approve, "rm -r /data/out": wire.Approve,
+		"rm -rf fixtures": wire.Approve, "rm -r build": wire.Allow, "truncate -s0 other": wire.Approve,
 		"git push": wire.Deny, "git fetch": wire.Approve, "git clean -f": wire.Approve, "git commit -m x": wire.Allow,
 	} {
 		request := policy.Request{Agent: "coder", Workspace: "shop", Intent: wire.Intent{Command: command}}

@@ -155,7 +155,7 @@ func (s *Suggester) count(actions []action, verdict Verdict, evidence Evidence, 
 // policy loads with it, and it changes the decision on a job of its kind.
 func (s *Suggester) Suggestions(least int) ([]Suggestion, error) {
 	var suggestions []Suggestion
-	names := map[string]bool{}
+	names, regretted := map[string]bool{}, s.regretted(least)
 	for _, a := range slices.SortedFunc(maps.Keys(s.tallies), func(a, b action) int { return strings.Compare(fmt.Sprint(a), fmt.Sprint(b)) }) {
 		t := s.tallies[a]
 		var suggestion Suggestion
@@ -167,7 +167,7 @@ func (s *Suggester) Suggestions(least int) ([]Suggestion, error) {
 		case rejected >= least && approved == 0:
 			basis, suggestion.Decision = t[Rejected], wire.Deny
 			suggestion.Why = fmt.Sprintf("rejected %d times, and never approved", rejected)
-		case a.asker == "" && undone >= least && 2*undone >= t[applied].jobs:
+		case regretted[a]:
 			basis, suggestion.Decision = t[Undone], wire.Approve
 			suggestion.Why = fmt.Sprintf("undone %d of the %d times that it changed files", undone, t[applied].jobs)
 			basis.sample = t[applied].sample
@@ -190,6 +190,29 @@ func (s *Suggester) Suggestions(least int) ([]Suggestion, error) {
 		}
 	}
 	return suggestions, nil
+}
+
+// regretted returns the edits that were mostly undone. One operand is named if it accounts for
+// all of a program's undone jobs, or if the program's other jobs were mostly kept.
+func (s *Suggester) regretted(least int) map[action]bool {
+	found := map[action]bool{}
+	for a, t := range s.tallies {
+		if a.asker == "" && t[Undone].jobs >= least && 2*t[Undone].jobs >= t[applied].jobs {
+			found[a] = true
+		}
+	}
+	specific := slices.DeleteFunc(slices.Collect(maps.Keys(found)), func(a action) bool { return a == a.general() })
+	for _, a := range specific {
+		if s.tallies[a][Undone].jobs == s.tallies[a.general()][Undone].jobs {
+			delete(found, a.general())
+		}
+	}
+	for _, a := range specific {
+		if found[a.general()] {
+			delete(found, a)
+		}
+	}
+	return found
 }
 
 func sorted(set map[string]bool) []string { return slices.Sorted(maps.Keys(set)) }
