@@ -13,6 +13,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/sluice/sluice/internal/ledger"
@@ -40,7 +41,7 @@ func hashRecord(r ledger.Record) digest {
 
 // extend returns the chain's head after one more record.
 func extend(head []byte, record digest) []byte {
-	next := sha256.Sum256(append(head[:len(head):len(head)], record[:]...))
+	next := sha256.Sum256(append(slices.Clip(head), record[:]...))
 	return next[:]
 }
 

@@ -7,9 +7,11 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/sluice/sluice/internal/audit/clickhousetest"
 	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/yamlfile"
 )
 
 func (s *site) held() uint64 {
@@ -138,4 +140,21 @@ func TestOnlyOneFolderIsTheArchive(t *testing.T) {
 	}
 	must(t, s.tryMove())
 	s.expectWhole()
+}
+
+func TestReadersMissNothingWhileRecordsMove(t *testing.T) {
+	t.Parallel()
+	for _, s := range []*site{newSite(t), newSite(t).withClickHouse()} {
+		mover := s.another(func(o *Options) { o.Config.Keep = yamlfile.Duration(-time.Minute) })
+		must(t, mover.Start(t.Context()))
+		for round := 0; round < 6 || s.bounds().First == 1; round++ {
+			s.fill(10)
+			for _, reader := range []*site{s, mover} {
+				if v, found := reader.verify(), reader.ids(ledger.Query{Limit: 40}); len(v.Problems) > 0 || len(found) != s.jobs {
+					t.Fatalf("%d of %d jobs are found; %v", len(found), s.jobs, v.Problems)
+				}
+			}
+		}
+		mover.Close()
+	}
 }

@@ -153,8 +153,11 @@ func (a *Auditor) History(ctx context.Context, agent, id string) ([]ledger.Event
 // again once its job has left the ledger.
 func (a *Auditor) history(ctx context.Context, agent, id string, seq uint64) ([]ledger.Event, error) {
 	recent, err := a.ledger.History(ctx, agent, id)
-	if err == nil && recent[0].Step == 1 && recent[0].Revision <= seq || err != nil && !errors.Is(err, ledger.ErrUnknown) {
-		return recent, err
+	if err != nil && !errors.Is(err, ledger.ErrUnknown) {
+		return nil, err
+	}
+	if err == nil && recent[0].Step == 1 && recent[0].Revision <= seq && a.uncut(ctx, recent) {
+		return recent, nil
 	}
 	var events []ledger.Event
 	take := func(event ledger.Event) error {
@@ -187,6 +190,15 @@ func (a *Auditor) history(ctx context.Context, agent, id string, seq uint64) ([]
 		return nil, ledger.ErrUnknown
 	}
 	return events, nil
+}
+
+// uncut reports whether none of a job's events left the ledger while they were being read.
+func (a *Auditor) uncut(ctx context.Context, events []ledger.Event) bool {
+	if last := events[len(events)-1]; last.Status.Final() && last.Step == len(events) {
+		return true
+	}
+	first, err := a.ledger.From(ctx, events[0].Revision)
+	return err == nil && first.Seq == events[0].Revision
 }
 
 // Operations returns the newest of the operators' actions in a query's span of time, newest first.

@@ -120,7 +120,7 @@ func TestReplay(t *testing.T) {
 	h.run("make clean", deleted(many...)...)
 	h.granted = true
 	h.run("curl example.com")
-	invalid := ledger.Event{Job: ledger.Job{Agent: "coder", ID: "invalid"}, Intent: "{"}
+	invalid := ledger.Event{Agent: "coder", ID: "invalid", Intent: "{"}
 	h.put(&invalid, ledger.Ended, wire.StatusInvalid)
 	h.granted = false
 	waiting := h.begin(wire.Intent{Command: "git push"})
