@@ -23,7 +23,7 @@ func download(b *bench) {
 	if !b.has("curl") {
 		return
 	}
-	const mebibytes = 512
+	const mebibytes = 256
 	chunk := make([]byte, 1<<20)
 	serve := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Length", strconv.Itoa(mebibytes*len(chunk)))

@@ -60,6 +60,9 @@ func (c *watchedConn) Close() error {
 	return c.Conn.Close()
 }
 
+// ReadFrom lets the server splice.
+func (c *watchedConn) ReadFrom(r io.Reader) (int64, error) { return io.Copy(bare(c.Conn), r) }
+
 // oneClient is a listener that yields one connection, and fails once that is closed.
 type oneClient struct {
 	conn   net.Conn
@@ -92,7 +95,7 @@ func (s *Session) forward(w http.ResponseWriter, r *http.Request) {
 		status, text := explain(err)
 		http.Error(w, text, status)
 	case r.URL.Scheme == "http":
-		s.relay(d, d.plain(), nil).ServeHTTP(w, r)
+		s.forwardPlain(w, r, d)
 	case d.credential != nil:
 		s.forwardWithCredential(w, r, d)
 	default:
@@ -156,8 +159,7 @@ func (s *Session) transport(d *destination, scheme string) http.RoundTripper {
 			if err != nil {
 				return nil, err
 			}
-			stop := s.closeWithSession(conn)
-			return &watchedConn{&countedConn{conn, row}, func() { stop() }}, nil
+			return &serverConn{Conn: conn, row: row, release: s.closeWithSession(conn)}, nil
 		},
 	}
 	if scheme == "https" {
@@ -167,21 +169,4 @@ func (s *Session) transport(d *destination, scheme string) http.RoundTripper {
 		transport.Proxy = http.ProxyURL(&url.URL{Scheme: "http", Host: upstream.Host, User: upstream.User})
 	}
 	return transport
-}
-
-type countedConn struct {
-	net.Conn
-	row *row
-}
-
-func (c *countedConn) Read(p []byte) (int, error) {
-	n, err := c.Conn.Read(p)
-	c.row.received.Add(int64(n))
-	return n, err
-}
-
-func (c *countedConn) Write(p []byte) (int, error) {
-	n, err := c.Conn.Write(p)
-	c.row.sent.Add(int64(n))
-	return n, err
 }

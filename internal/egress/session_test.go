@@ -18,6 +18,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -75,6 +76,14 @@ func (r *rig) noted() string {
 	return strings.Join(r.log, ", ")
 }
 
+var large = sync.OnceValue(func() string {
+	var text []byte
+	for i := 0; len(text) <= spliceFrom; i++ {
+		text = strconv.AppendInt(text, int64(i), 10)
+	}
+	return string(text)
+})
+
 func echo(w http.ResponseWriter, r *http.Request) {
 	given := r.Header.Get("Authorization") + r.Header.Get("X-Key")
 	switch r.URL.Path {
@@ -87,6 +96,9 @@ func echo(w http.ResponseWriter, r *http.Request) {
 		fmt.Fprint(packed, given, " ", url.QueryEscape(given))
 		packed.Close()
 		w.Header().Set("Late", given)
+	case "/large", "/short":
+		w.Header().Set("Content-Length", fmt.Sprint(len(large())))
+		fmt.Fprint(w, map[string]string{"/large": large(), "/short": large()[:spliceFrom/2]}[r.URL.Path])
 	case "/brotli":
 		w.Header().Set("Content-Encoding", "br")
 		fmt.Fprint(w, "opaque")
@@ -218,11 +230,11 @@ func TestEachProtocolReachesOnlyTheJobsHosts(t *testing.T) {
 
 func TestPrivateAddressesNeedARule(t *testing.T) {
 	r := newRig(t, config.Egress{}, Grant{Hosts: []string{"*"}})
-	for _, host := range strings.Fields("loop.example.com mapped.example.com link.example.com inner.example.com localhost a.localhost 127.0.0.1 [::1] [::ffff:10.0.0.5] 0.0.0.0") {
+	for host := range strings.FieldsSeq("loop.example.com mapped.example.com link.example.com inner.example.com localhost a.localhost 127.0.0.1 [::1] [::ffff:10.0.0.5] 0.0.0.0") {
 		holds(t, r.send("http", "http://"+host, nil), "403", "private address")
 		holds(t, r.send("socks5", "https://"+host, nil), "not allowed")
 	}
-	for _, host := range strings.Fields("2130706433:80 0x7f.1:80 [fe80::1%25lo]:80 a.example.com a.example.com:0 a\x1b.com:80") {
+	for host := range strings.FieldsSeq("2130706433:80 0x7f.1:80 [fe80::1%25lo]:80 a.example.com a.example.com:0 a\x1b.com:80") {
 		holds(t, r.raw("CONNECT "+host+" HTTP/1.1\r\n\r\n"), "HTTP/1.1 403", reasonMalformed)
 	}
 	if strings.Contains(r.noted(), "dial") {
@@ -258,6 +270,24 @@ func TestTunnelKeepsEarlyBytesAndHalfCloses(t *testing.T) {
 		"GET / HTTP/1.0\r\n\r\n": "this is a proxy",
 	} {
 		holds(t, r.raw(request), want)
+	}
+}
+
+func TestLargePlainDownloads(t *testing.T) {
+	r := newRig(t, config.Egress{}, Grant{Hosts: []string{"a.example.com"}})
+	transport := &http.Transport{Proxy: http.ProxyURL(&url.URL{Scheme: "http", Host: r.address})}
+	defer transport.CloseIdleConnections()
+	var got []string
+	for _, path := range []string{"/", "/large", "/large", "/", "/short"} {
+		response, err := (&http.Client{Transport: transport}).Get("http://a.example.com" + path)
+		must(t, err)
+		body, err := io.ReadAll(response.Body)
+		response.Body.Close()
+		got = append(got, fmt.Sprint(string(body) == large(), " ", err))
+	}
+	equal(t, strings.Join(got, ", "), "false <nil>, true <nil>, true <nil>, false <nil>, false unexpected EOF")
+	if received := r.Close().Connections[0].BytesReceived; received/(spliceFrom/2) != 5 {
+		t.Errorf("%d bytes were counted", received)
 	}
 }
 

@@ -55,7 +55,7 @@ func Pipelines(text string) (pipelines []Pipeline, err error) {
 		switch {
 		case err != nil:
 		case s.Background || s.Negated || s.Coprocess:
-			err = errors.New("it uses & or !")
+			err = errors.New("it has a background or negated command")
 		case isList && (list.Op == syntax.AndStmt || list.Op == syntax.OrStmt):
 			add(list.X, after)
 			add(list.Y, list.Op.String())
