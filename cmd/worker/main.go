@@ -8,13 +8,12 @@ import (
 	"flag"
 	"path/filepath"
 
-	"github.com/sluice/sluice/internal/sandbox/native"
 	"github.com/sluice/sluice/internal/service"
 	"github.com/sluice/sluice/wire"
 )
 
 func main() {
-	native.Init()
+	service.InitSandbox()
 	name := flag.String("name", "", "the worker's `name` (default: worker.name, or the host's)")
 	service.Main("worker", func(env service.Env) error {
 		settings := &env.Config.Worker

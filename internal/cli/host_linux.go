@@ -2,29 +2,37 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"fmt"
+	"os"
 	"path/filepath"
+	"slices"
 
 	"github.com/spf13/cobra"
 
+	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/keyring"
 	"github.com/sluice/sluice/internal/registry"
+	"github.com/sluice/sluice/internal/sandbox"
+	"github.com/sluice/sluice/internal/sandbox/docker"
 	"github.com/sluice/sluice/internal/sandbox/native"
+	"github.com/sluice/sluice/internal/service"
 	"github.com/sluice/sluice/internal/stack"
 	"github.com/sluice/sluice/internal/textsafe"
 	"github.com/sluice/sluice/internal/workspace"
 	"github.com/sluice/sluice/wire"
 )
 
-func initSandbox() { native.Init() }
+func initSandbox() { service.InitSandbox() }
 
 func hostCommands(g *globals) []*cobra.Command {
-	return []*cobra.Command{newUpCommand(g), newDoctorCommand(g)}
+	return []*cobra.Command{newUpCommand(g), newDoctorCommand(g), newPullCommand(g)}
 }
 
 func newUpCommand(g *globals) *cobra.Command {
 	var o stack.Options
 	var listen string
+	var useDocker bool
 	cmd := &cobra.Command{
 		Use:   "up",
 		Short: "Run NATS, a dispatcher and a worker in this process",
@@ -32,6 +40,9 @@ func newUpCommand(g *globals) *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
 			o.Config, g.config.Listen = g.config, cmp.Or(listen, g.config.Listen)
+			if useDocker {
+				g.config.Docker.Tiers = append(g.config.Docker.Tiers, wire.TierHigh)
+			}
 			if err := wire.CheckName("worker name", cmp.Or(o.Name, g.config.Worker.Name)); err != nil {
 				return err
 			}
@@ -57,6 +68,7 @@ func newUpCommand(g *globals) *cobra.Command {
 	flags.StringVar(&o.Workspace, "workspace", "", "the default agent's `folder` (default: the current one)")
 	flags.StringVar(&listen, "listen", "", "the `address` of NATS; port 0 picks a free one (default 127.0.0.1:0)")
 	flags.StringVar(&o.HTTP, "http", "", "the `address` of the console, metrics and health checks, or off (default 127.0.0.1:0)")
+	flags.BoolVar(&useDocker, "docker", false, "run the jobs of tier high in containers")
 	flags.BoolVar(&o.OnDemand, stack.OnDemandFlag, false, "exit when idle")
 	flags.Lookup(stack.OnDemandFlag).Hidden = true
 	return cmd
@@ -70,6 +82,23 @@ type check struct {
 	Fix      string `json:"fix,omitzero"`
 }
 
+// diagnose tries Docker if the config names it, or if `sluice up` would turn to it.
+func diagnose(ctx context.Context, c *config.Config) []sandbox.Check {
+	checks := native.Diagnose()
+	refused := slices.ContainsFunc(checks, func(c sandbox.Check) bool { return c.Name == native.NamespacesCheck && !c.OK })
+	if len(c.Docker.Tiers) == 0 && c.Docker.Host == "" && !refused {
+		return checks
+	}
+	found := docker.Diagnose(ctx, docker.Options{Host: c.Docker.Host, Runtime: c.Docker.Runtime, Environ: os.Environ()}, c.State)
+	found[0].Required = len(c.Docker.Tiers) > 0
+	if found[0].OK && refused {
+		found[0].Detail += "; `sluice up` and `sluice run` will use it for every tier"
+		checks = slices.DeleteFunc(checks, func(c sandbox.Check) bool { return c.Name != native.NamespacesCheck })
+		checks[0].Required = false
+	}
+	return append(checks, found...)
+}
+
 func newDoctorCommand(g *globals) *cobra.Command {
 	return &cobra.Command{
 		Use:   "doctor [DIR]",
@@ -78,7 +107,7 @@ func newDoctorCommand(g *globals) *cobra.Command {
 		Args:  cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			var checks []check
-			for _, found := range native.Diagnose() {
+			for _, found := range diagnose(cmd.Context(), g.config) {
 				checks = append(checks, check(found))
 			}
 			dir, err := filepath.Abs(filepath.Join(args...))

@@ -30,6 +30,7 @@ type Config struct {
 	Worker     Worker
 	Egress     Egress
 	Host       Host
+	Docker     Docker
 	Output     Output
 	Secrets    Secrets
 	Undo       Undo

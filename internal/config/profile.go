@@ -26,6 +26,10 @@ type Profile struct {
 	// Cache caps the persistent ~/.cache.
 	Cache    yamlfile.Size
 	ReadOnly []string `yaml:"read_only"`
+	// Image, if set, is the root in place of the host's system folders and toolchains. Root is set
+	// once a worker has unpacked it.
+	Image string
+	Root  *sandbox.Image `yaml:"-"`
 	// Named lists the limits that the operator set, here or in the profile that this one
 	// starts from. A worker must enforce them or refuse to start.
 	Named []sandbox.Limit `yaml:"-"`
@@ -41,7 +45,7 @@ func (c *Config) Profile(name string) (Profile, bool) {
 func (p Profile) Sandbox() sandbox.Profile {
 	return sandbox.Profile{
 		Name: p.Name, Memory: int64(p.Memory), CPU: p.CPU, Tasks: p.Tasks,
-		Tmp: int64(p.Tmp), Writes: int64(p.Writes), ReadOnly: slices.Clone(p.ReadOnly),
+		Tmp: int64(p.Tmp), Writes: int64(p.Writes), ReadOnly: slices.Clone(p.ReadOnly), Image: p.Root,
 	}
 }
 

@@ -223,6 +223,8 @@ func (d *Dispatcher) whyWaiting(job ledger.Job) string {
 	}
 	if worker, known := d.registry.Workers.Get(job.Worker); known && !worker.Online() {
 		return fmt.Sprintf("waiting: worker %s, which serves workspace %s, is not taking jobs at present", worker.Name, job.Workspace)
+	} else if reason := worker.Down[job.Tier]; reason != "" {
+		return fmt.Sprintf("waiting: worker %s cannot run tier %s at present: %s", worker.Name, job.Tier, reason)
 	}
 	return ""
 }

@@ -116,7 +116,7 @@ func (d *Dispatcher) approve(ctx context.Context, operator string, r ops.Ruling)
 		if r.RememberSeconds > 0 && len(event.Scopes) == 0 {
 			return rpc.Errorf(wire.ErrorBadRequest, "what job %s asks for is not a kind of action that can be remembered; approve it without --remember", r.ID)
 		}
-		*event = event.Enter(ledger.Queued, wire.StatusQueued, d.note("approved", operator, r.Note))
+		*event = event.Enter(ledger.Queued, wire.StatusQueued, strings.TrimSuffix(d.note("approved", operator, r.Note)+"; "+d.whyWaiting(event.Job), "; "))
 		return d.record(ctx, event)
 	})
 	if err != nil {

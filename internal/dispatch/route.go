@@ -181,7 +181,7 @@ func (d *Dispatcher) checkServable(ctx context.Context, job ledger.Job, target s
 // its next review may go to another.
 func (d *Dispatcher) offer(event ledger.Event, s *submission) error {
 	workers, _ := d.able(event.Job, s.intent.Target) // with none left, the job waits for one or expires
-	if online := slices.DeleteFunc(slices.Clone(workers), func(w registry.Worker) bool { return !w.Online() }); len(online) > 0 {
+	if online := slices.DeleteFunc(slices.Clone(workers), func(w registry.Worker) bool { return !w.Takes(event.Tier) }); len(online) > 0 {
 		workers = online
 	}
 	if len(workers) == 0 {

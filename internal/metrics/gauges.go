@@ -71,7 +71,7 @@ func (s *scrape) workers(workers []registry.Worker) {
 		}
 		s.gauge("sluice_worker_heartbeat_age_seconds", "Time since the last heartbeat of a worker that has not stopped cleanly.", age(w.Seen), "worker", w.Name)
 		for _, tier := range w.Tiers {
-			online[tier] += oneIf(w.Online())
+			online[tier] += oneIf(w.Takes(tier))
 		}
 	}
 	for _, tier := range tiers[1:] {

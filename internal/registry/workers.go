@@ -47,6 +47,8 @@ type Worker struct {
 	Slots     int      `json:"slots"`
 	Running   int      `json:"running"`
 	Waiting   int      `json:"waiting"`
+	// Down says why each of Tiers that cannot run now is so. Their jobs wait.
+	Down map[wire.Tier]string `json:"down,omitempty"`
 	// Draining is set once it takes no more jobs, and Stopped once it has none.
 	Draining bool      `json:"draining,omitzero"`
 	Stopped  bool      `json:"stopped,omitzero"`
@@ -55,6 +57,9 @@ type Worker struct {
 
 // Online reports whether the worker is taking jobs.
 func (w Worker) Online() bool { return !w.Draining && time.Since(w.Seen) < SilenceLimit }
+
+// Takes reports whether the worker is taking the jobs of one of its tiers.
+func (w Worker) Takes(tier wire.Tier) bool { return w.Online() && w.Down[tier] == "" }
 
 // State is one word for people.
 func (w Worker) State() string {
@@ -65,6 +70,8 @@ func (w Worker) State() string {
 		return "silent"
 	case w.Draining:
 		return "draining"
+	case len(w.Down) > 0:
+		return "unhealthy"
 	}
 	return "online"
 }

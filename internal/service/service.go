@@ -59,6 +59,10 @@ type Env struct {
 	NATS []nats.Option
 	// Monitor comes from [Env.StartMonitor].
 	Monitor *Monitor
+	// Notice tells a person how a worker's start is going. Without it, the log does.
+	Notice func(line string)
+	// DockerIfRefused lets Docker serve every tier on a host that forbids user namespaces.
+	DockerIfRefused bool
 }
 
 // connect returns the service's connection, and the values that it must redact.

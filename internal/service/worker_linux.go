@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/keyring"
-	"github.com/sluice/sluice/internal/sandbox/native"
 	"github.com/sluice/sluice/internal/worker"
 )
 
@@ -26,21 +25,21 @@ func (e Env) StartWorker(ctx context.Context, dir string) (w *worker.Worker, sto
 	if strings.Contains(c.NATS.URL, "@") || strings.Contains(c.Tracing.Endpoint, "@") || c.Dispatcher.Webhook.URL != "" {
 		hidden = append(hidden, resolved(c.Path)...)
 	}
-	backend, err := native.New(native.Options{Hidden: hidden, Environ: os.Environ(), Log: log})
+	backends, err := e.openBackends(ctx, dir, hidden, log)
 	if err != nil {
 		return nil, nil, err
 	}
 	conn, secrets, err := e.connect(keyring.Worker)
 	if err == nil {
 		w, err = worker.Start(ctx, worker.Options{
-			Config: c, Conn: conn, Log: log, Dir: resolved(dir)[0], Backend: backend, Secrets: secrets,
+			Config: c, Conn: conn, Log: log, Dir: resolved(dir)[0], Backends: backends.Backends, Secrets: secrets,
 			Private: append(resolved(c.Path, c.Policy, c.NATS.CA, c.NATS.Cert), hidden...),
 			Metrics: e.Monitor.metrics, Tracer: e.Monitor.tracer,
 		})
 	}
 	if err != nil {
 		conn.Close()
-		backend.Close()
+		backends.close()
 		return nil, nil, err
 	}
 	e.Monitor.metrics.WatchWorker(w.Load)
@@ -50,9 +49,7 @@ func (e Env) StartWorker(ctx context.Context, dir string) (w *worker.Worker, sto
 		defer cancel()
 		w.Close(ctx)
 		hangUp(conn)
-		if err := backend.Close(); err != nil {
-			log.Warn("sandboxes were not cleaned up", "error", err)
-		}
+		backends.close()
 	}, nil
 }
 

@@ -1,12 +1,15 @@
 package stack
 
 import (
+	"bufio"
 	"bytes"
 	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
+	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -88,7 +91,7 @@ func launch(ctx context.Context, lock lockFile, c *config.Config) error {
 		return err
 	}
 	logPath := filepath.Join(c.State, "stack.log")
-	log, err := os.OpenFile(logPath, os.O_CREATE|os.O_TRUNC|os.O_WRONLY, 0o600)
+	log, err := os.OpenFile(logPath, os.O_CREATE|os.O_TRUNC|os.O_RDWR, 0o600)
 	if err != nil {
 		return err
 	}
@@ -108,7 +111,11 @@ func launch(ctx context.Context, lock lockFile, c *config.Config) error {
 		_, reason, _ := bytes.CutLast(append([]byte("\n"), text...), []byte("\nsluice: "))
 		exited(fmt.Errorf("cannot start Sluice: %s", cmp.Or(strings.TrimSpace(string(reason)), "see "+logPath)))
 	}()
-	return poll(ctx, func() bool { return lock.held(readyByte) })
+	said := notices{log: bufio.NewReader(io.NewSectionReader(log, 0, math.MaxInt64))}
+	return poll(ctx, func() bool {
+		defer said.relay()
+		return lock.held(readyByte)
+	})
 }
 
 func digest(parts ...any) string {

@@ -69,7 +69,7 @@ func Up(o Options) error {
 	}
 	defer server.Close()
 	info.URL, info.Worker = server.URL(), c.Worker.Name
-	env := service.Env{Config: c, Log: log, NATS: []nats.Option{nats.InProcessServer(server)}}
+	env := service.Env{Config: c, Log: log, NATS: []nats.Option{nats.InProcessServer(server)}, Notice: notice, DockerIfRefused: true}
 	if env.Monitor, err = env.StartMonitor("sluice", cmp.Or(o.HTTP, c.HTTP.Listen), last.HTTP, keyring.Dispatcher, keyring.Worker); err != nil {
 		return err
 	}

@@ -59,7 +59,7 @@ func (w *Worker) concurrencyLimit(t *ticket) int {
 }
 
 func (w *Worker) mayStart(t *ticket, running int) bool {
-	if _, paused := w.registry.Paused(t.Event.Agent, t.Event.Workspace); paused && t.Event.Operator == "" {
+	if _, paused := w.registry.Paused(t.Event.Agent, t.Event.Workspace); paused && t.Event.Operator == "" || w.waitsForBackend(t) {
 		return false
 	}
 	limit := w.concurrencyLimit(t)
@@ -131,8 +131,7 @@ func (j *job) execute() {
 		j.fail(fmt.Errorf("worker %s has no profile %s", w.name, j.Event.Profile))
 		return
 	}
-	key := poolKey{folder: j.folder, agent: j.Event.Agent, profile: profile.Name, writable: j.Event.Tier != wire.TierLow}
-	box, err := j.takeBox(key, profile)
+	box, err := j.takeBox(w.poolKey(j.folder, j.Event.Agent, profile.Name, j.Event.Tier), profile)
 	if err != nil {
 		j.fail(err)
 		return
@@ -196,7 +195,7 @@ func (j *job) run(box *box, profile config.Profile) error {
 	w.countFailure(j.ctx, metrics.Run, err)
 	summary := capture.Close()
 	j.outcome = ledger.Outcome{
-		Status: wire.StatusCompleted, Backend: w.Backend.Name(), DurationMS: time.Since(began).Milliseconds(),
+		Status: wire.StatusCompleted, Backend: w.Backends[j.Event.Tier].Name(), DurationMS: time.Since(began).Milliseconds(),
 		Stdout: summary.Stdout, Stderr: summary.Stderr, StdoutCut: summary.StdoutCut, StderrCut: summary.StderrCut,
 		Truncated: summary.Truncated, Redactions: summary.Redactions,
 	}

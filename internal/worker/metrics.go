@@ -31,6 +31,9 @@ func (w *Worker) Ready(context.Context) error {
 	if !w.Conn.IsConnected() {
 		return errors.New("not connected to NATS")
 	}
+	for _, reason := range w.outages() {
+		return errors.New(reason)
+	}
 	if entry, _ := w.registry.Workers.Get(w.name); !entry.Online() {
 		return errors.New("its heartbeats are not being stored")
 	}

@@ -64,7 +64,6 @@ func (j *job) takeBox(key poolKey, profile config.Profile) (*box, error) {
 		}
 	}
 	if j.Event.Tier == wire.TierHost {
-		key.writable = false
 		return &box{Sandbox: &hostRun{job: j, key: key, profile: profile}}, nil
 	}
 	if err := j.openNetwork(); err != nil {

@@ -29,6 +29,7 @@ type poolKey struct {
 	agent    string
 	profile  string
 	writable bool
+	backend  sandbox.Backend
 	// cache, if set, takes the place of the agent's cache. Such a sandbox is never built ahead.
 	cache string
 }
@@ -89,7 +90,7 @@ func (p *pool) build(ctx context.Context, key poolKey) (_ *box, err error) {
 		}
 		spec.Upper, spec.Work = b.layer.Upper, b.layer.Work
 	}
-	if b.Sandbox, err = p.worker.Backend.Prepare(ctx, spec); err != nil {
+	if b.Sandbox, err = key.backend.Prepare(ctx, spec); err != nil {
 		if b.layer != nil {
 			b.layer.Discard()
 		}
@@ -178,8 +179,8 @@ func (w *Worker) Warm(agent, workspace string) {
 		if folder.name != workspace {
 			continue
 		}
-		for _, writable := range []bool{false, true} {
-			key := poolKey{folder: folder, agent: agent, profile: config.DefaultProfile, writable: writable}
+		for tier := range w.Backends {
+			key := w.poolKey(folder, agent, config.DefaultProfile, tier)
 			w.pool.mu.Lock()
 			w.pool.shelfLocked(key)
 			w.pool.mu.Unlock()

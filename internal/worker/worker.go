@@ -50,8 +50,8 @@ type Options struct {
 	Log    *slog.Logger
 	// Dir is this worker's part of the state folder.
 	Dir string
-	// Backend builds the sandboxes. The caller closes it after the worker.
-	Backend sandbox.Backend
+	// Backends has one for each of the worker's tiers. The caller closes them after the worker.
+	Backends Backends
 	// Secrets are values to redact, beside the usual formats.
 	Secrets []string
 	// Private lists Sluice's own files and folders, which no commit may touch.
@@ -89,8 +89,10 @@ type Worker struct {
 
 // Start returns once the worker has recovered from any crash, registered, and is taking jobs.
 func Start(ctx context.Context, o Options) (*Worker, error) {
-	if err := checkLimits(o.Config, o.Backend, o.Log); err != nil {
-		return nil, err
+	for _, backend := range o.Backends.All() {
+		if err := checkLimits(o.Config, backend, o.Log); err != nil {
+			return nil, err
+		}
 	}
 	b, err := bus.Open(ctx, o.Conn, o.Config.NATS.Replicas)
 	if err != nil {
@@ -120,6 +122,7 @@ func Start(ctx context.Context, o Options) (*Worker, error) {
 		return nil, err
 	}
 	w.tasks.Go(w.followRegistry)
+	w.followBackends()
 	w.tasks.Go(func() { w.every(registry.HeartbeatInterval, w.beat) })
 	w.tasks.Go(func() { w.every(tidyInterval, w.tidy) })
 	return w, nil
@@ -277,6 +280,7 @@ func (w *Worker) heartbeat(ctx context.Context) error {
 		Profiles: slices.Sorted(maps.Keys(w.Config.Profiles)), Abilities: w.outside.abilities, Seen: time.Now().UTC(),
 	}
 	entry.Running, entry.Waiting, entry.Draining = w.queue.load()
+	entry.Down = w.outages()
 	entry.Stopped = entry.Draining && entry.Running == 0
 	for _, folder := range w.folders.list() {
 		entry.Workspaces = append(entry.Workspaces, folder.entry())
