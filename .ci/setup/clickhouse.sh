@@ -2,5 +2,5 @@
 export PATH="$PATH:/usr/sbin"
 
 # chdb, a current ClickHouse engine, on which the tests run the same SQL.
-npm --prefix checks ci --ignore-scripts --no-audit --no-fund
+npm --prefix checks install --no-save --ignore-scripts --no-audit --no-fund
 npm --prefix checks run typecheck
