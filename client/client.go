@@ -54,6 +54,10 @@ func New(conn *nats.Conn, agent string) (*Client, error) {
 // Close closes the connection. Jobs go on without it.
 func (c *Client) Close() { c.conn.Close() }
 
+func (c *Client) call[Reply any](ctx context.Context, verb wire.Verb, request any) (Reply, error) {
+	return rpc.Call[Reply](ctx, c.conn, wire.APISubject(c.agent, verb), request)
+}
+
 // NewID returns a job id that nobody has used.
 func NewID() string { return strings.ToLower(rand.Text()[:16]) }
 
@@ -70,7 +74,12 @@ func WithDefaultWorkspace(name string) Option {
 	return func(h nats.Header) { h.Set(wire.HeaderWorkspace, name) }
 }
 
-// Run submits an intent and waits for its result.
+// WithTurn links the job to a chat turn.
+func WithTurn(id string) Option {
+	return func(h nats.Header) { h.Set(wire.HeaderTurn, id) }
+}
+
+// Run submits an intent and waits as [Job.Wait] does.
 func (c *Client) Run(ctx context.Context, intent wire.Intent, options ...Option) (wire.Result, error) {
 	job, err := c.Submit(ctx, intent, options...)
 	if err != nil {
@@ -155,18 +164,18 @@ func (c *Client) Attach(ctx context.Context, id string, seq uint64) (*Job, error
 
 // Get returns a job's result or, if it has not ended, its present status.
 func (c *Client) Get(ctx context.Context, id string) (wire.Result, error) {
-	return rpc.Call[wire.Result](ctx, c.conn, wire.APISubject(c.agent, wire.VerbGet), wire.JobRequest{ID: id})
+	return c.call[wire.Result](ctx, wire.VerbGet, wire.JobRequest{ID: id})
 }
 
 // Cancel stops a job and returns its result. A job that has ended, or has begun to commit,
 // keeps its own outcome.
 func (c *Client) Cancel(ctx context.Context, id string) (wire.Result, error) {
-	return rpc.Call[wire.Result](ctx, c.conn, wire.APISubject(c.agent, wire.VerbCancel), wire.JobRequest{ID: id})
+	return c.call[wire.Result](ctx, wire.VerbCancel, wire.JobRequest{ID: id})
 }
 
 // Check asks what policy would decide. Nothing runs.
 func (c *Client) Check(ctx context.Context, intent wire.Intent) (wire.Verdict, error) {
-	return rpc.Call[wire.Verdict](ctx, c.conn, wire.APISubject(c.agent, wire.VerbCheck), intent)
+	return c.call[wire.Verdict](ctx, wire.VerbCheck, intent)
 }
 
 // Undo takes back a job or, with since, that job and the agent's later ones in its workspace.
@@ -178,6 +187,6 @@ func (c *Client) Undo(ctx context.Context, id string, since bool) (wire.Result, 
 func (c *Client) Diff(ctx context.Context, id string, w io.Writer) error {
 	return wire.CopyDiff(w, func(offset int64) (wire.DiffReply, error) {
 		request := wire.DiffRequest{ID: id, Offset: offset}
-		return rpc.Call[wire.DiffReply](ctx, c.conn, wire.APISubject(c.agent, wire.VerbDiff), request)
+		return c.call[wire.DiffReply](ctx, wire.VerbDiff, request)
 	})
 }

@@ -8,7 +8,6 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/sluice/sluice/internal/rpc"
 	"github.com/sluice/sluice/wire"
 )
 
@@ -64,12 +63,15 @@ func (j *Job) Close() {
 	}
 }
 
-// Wait returns the job's result.
+// Wait returns the job's result or, once a background job has started, its present status.
 func (j *Job) Wait(ctx context.Context) (wire.Result, error) {
 	var result wire.Result
 	for frame, err := range j.Frames(ctx) {
 		if err != nil {
 			return result, err
+		}
+		if frame.Result == nil && frame.Background {
+			return j.client.Get(ctx, j.id)
 		}
 		if frame.Result != nil {
 			result = *frame.Result
@@ -145,8 +147,7 @@ func (j *Job) receive(ctx context.Context) ([]wire.Frame, error) {
 func (j *Job) replay(ctx context.Context) ([]wire.Frame, error) {
 	ctx, cancel := context.WithTimeout(ctx, replayTimeout)
 	defer cancel()
-	subject := wire.APISubject(j.client.agent, wire.VerbFrames)
-	page, err := rpc.Call[wire.FramesReply](ctx, j.client.conn, subject, wire.FramesRequest{ID: j.id, Seq: j.next})
+	page, err := j.client.call[wire.FramesReply](ctx, wire.VerbFrames, wire.FramesRequest{ID: j.id, Seq: j.next})
 	if j.behind = page.More; err != nil {
 		return nil, nil
 	}

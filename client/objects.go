@@ -5,7 +5,6 @@ import (
 	"crypto/sha256"
 	"io"
 
-	"github.com/sluice/sluice/internal/rpc"
 	"github.com/sluice/sluice/wire"
 )
 
@@ -37,6 +36,6 @@ func (c *Client) Discard(ctx context.Context, name string) error {
 }
 
 func (c *Client) object(ctx context.Context, verb wire.Verb, part wire.ObjectPart) ([]byte, error) {
-	reply, err := rpc.Call[wire.ObjectPart](ctx, c.conn, wire.APISubject(c.agent, verb), part)
+	reply, err := c.call[wire.ObjectPart](ctx, verb, part)
 	return reply.Base64, err
 }

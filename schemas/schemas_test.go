@@ -2,6 +2,7 @@ package schemas_test
 
 import (
 	"bytes"
+	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"go/ast"
 	"go/parser"
@@ -62,6 +63,10 @@ func TestSchemasMatchTheGoTypes(t *testing.T) {
 	}
 	var compare func(path string, schema *jsonschema.Schema, goType reflect.Type)
 	compare = func(path string, schema *jsonschema.Schema, goType reflect.Type) {
+		if goType == reflect.TypeFor[jsontext.Value]() {
+			same(path, schema.Types.ToStrings(), []string{"object"})
+			return
+		}
 		var types []string
 		if goType.Kind() == reflect.Pointer {
 			types, goType = []string{"null"}, goType.Elem()

@@ -10,7 +10,7 @@ type Verb string
 
 // The verbs. Each answers with the type named here, or with an [ErrorReply].
 const (
-	VerbRun    Verb = "run"    // Intent → Result, once the job has ended
+	VerbRun    Verb = "run"    // Intent → Result, once the job has ended or runs in the background
 	VerbSubmit Verb = "submit" // Intent → Result, once the job has been judged
 	VerbGet    Verb = "get"    // JobRequest → Result
 	VerbFrames Verb = "frames" // FramesRequest → FramesReply
@@ -22,6 +22,22 @@ const (
 	VerbUpload   Verb = "upload"   // ObjectPart → the same without its data
 	VerbDownload Verb = "download" // ObjectPart without data → the same with it
 	VerbDiscard  Verb = "discard"  // ObjectPart with only Object → the same
+
+	VerbTools Verb = "tools" // nothing → ToolsReply
+
+	VerbSessionOpen     Verb = "session-open"     // OpenRequest → Session
+	VerbSessionGet      Verb = "session-get"      // SessionRequest → Session
+	VerbSessionList     Verb = "session-list"     // SessionsRequest → SessionsReply
+	VerbSessionSet      Verb = "session-set"      // NotesRequest → Session
+	VerbSessionClose    Verb = "session-close"    // SessionRequest → Session
+	VerbConversationGet Verb = "conversation-get" // SessionRequest → Conversation
+	VerbConversationPut Verb = "conversation-put" // Conversation → the same without its data
+
+	VerbJobs   Verb = "jobs"   // SessionRequest → JobsReply
+	VerbOutput Verb = "output" // OutputRequest → OutputReply
+	VerbWait   Verb = "wait"   // WaitRequest → WaitReply
+	VerbInput  Verb = "input"  // InputRequest → Result
+	VerbSignal Verb = "signal" // SignalRequest → Result
 )
 
 // JobRequest names one of the caller's jobs.
@@ -96,6 +112,7 @@ type ErrorCode string
 const (
 	ErrorBadRequest  ErrorCode = "bad_request"
 	ErrorNotFound    ErrorCode = "not_found"
+	ErrorConflict    ErrorCode = "conflict"
 	ErrorUnavailable ErrorCode = "unavailable" // worth trying again
 )
 

@@ -34,6 +34,10 @@ type Frame struct {
 
 	Status  Status `json:"status,omitzero"`
 	Message string `json:"message,omitzero"`
+	// Background is set on the status frame that says that a background job has started.
+	Background bool `json:"background,omitzero"`
+	// Behind is set on the status frame of a job that waits for this earlier one of its session.
+	Behind string `json:"behind,omitzero"`
 
 	// An output frame has Text or, where the bytes are not UTF-8, Base64.
 	Stream Stream `json:"stream,omitzero"`

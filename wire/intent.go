@@ -1,5 +1,7 @@
 package wire
 
+import "encoding/json/jsontext"
+
 // Limits on an intent.
 const (
 	MaxIntentBytes = 512 << 10
@@ -12,8 +14,9 @@ type Action string
 
 // The actions. An empty action means [ActionExecute].
 const (
-	ActionExecute Action = "execute_command"
-	ActionUndo    Action = "undo"
+	ActionExecute  Action = "execute_command"
+	ActionCallTool Action = "call_tool"
+	ActionUndo     Action = "undo"
 )
 
 // Risk is an agent's own estimate of a command. It can raise the tier, never lower it.
@@ -50,13 +53,14 @@ type Intent struct {
 	// WorkingDir must resolve inside the workspace or /tmp. A relative one starts at the workspace.
 	WorkingDir string `json:"working_dir,omitzero"`
 	// Timeout is in seconds. Zero leaves it to policy, whose default is [DefaultTimeout].
-	Timeout   float64           `json:"timeout,omitzero"`
-	RiskLevel Risk              `json:"risk_level,omitzero"`
-	Reason    string            `json:"reason,omitzero"`
-	Session   string            `json:"session,omitzero"`
-	Profile   string            `json:"profile,omitzero"`
-	Env       map[string]string `json:"env,omitempty"`
-	Stdin     string            `json:"stdin,omitzero"`
+	Timeout   float64 `json:"timeout,omitzero"`
+	RiskLevel Risk    `json:"risk_level,omitzero"`
+	Reason    string  `json:"reason,omitzero"`
+	// Session is a session's id, or an alias that is made on first use.
+	Session string            `json:"session,omitzero"`
+	Profile string            `json:"profile,omitzero"`
+	Env     map[string]string `json:"env,omitempty"`
+	Stdin   string            `json:"stdin,omitzero"`
 	// StdinBase64 carries input that is not UTF-8, in place of Stdin.
 	StdinBase64 []byte `json:"stdin_base64,omitempty"`
 	// StdinObject is input of any size, in place of Stdin. The object is removed when the job ends.
@@ -66,6 +70,17 @@ type Intent struct {
 	// Hosts asks for network access.
 	Hosts []string `json:"hosts,omitempty"`
 	Apply Apply    `json:"apply,omitzero"`
+
+	// Background leaves the command running in its session, for at most Timeout: an hour by default.
+	Background bool `json:"background,omitzero"`
+	// Terminal gives a background job a terminal, whose output is its stdout.
+	Terminal bool `json:"terminal,omitzero"`
+	// Scratch lists folders of the workspace where a background job gets private space to write.
+	Scratch []string `json:"scratch,omitempty"`
+
+	// Tool and Arguments take the place of Command for [ActionCallTool].
+	Tool      string         `json:"tool,omitzero"`
+	Arguments jsontext.Value `json:"arguments,omitzero"`
 
 	// Job is the job that [ActionUndo] takes back.
 	Job string `json:"job,omitzero"`

@@ -91,11 +91,14 @@ type Result struct {
 	// StdoutObject holds the redacted standard output, if the intent asked for that.
 	StdoutObject string `json:"stdout_object,omitzero"`
 	// Redactions counts the secrets removed from the output.
-	Redactions int      `json:"redactions"`
-	Tier       Tier     `json:"tier"`
-	Backend    string   `json:"backend"`
-	Worker     string   `json:"worker"`
-	Workspace  string   `json:"workspace,omitzero"`
+	Redactions int    `json:"redactions"`
+	Tier       Tier   `json:"tier"`
+	Backend    string `json:"backend"`
+	Worker     string `json:"worker"`
+	Workspace  string `json:"workspace,omitzero"`
+	Session    string `json:"session,omitzero"`
+	// Background is set once a background job has started.
+	Background bool     `json:"background,omitzero"`
 	Rules      []string `json:"rules"`
 	// Message tells a model what happened and what to do instead.
 	Message string `json:"message"`
@@ -107,3 +110,6 @@ type Result struct {
 	DurationMS int64  `json:"duration_ms"`
 	TraceID    string `json:"trace_id"`
 }
+
+// Settled reports whether there is nothing more to wait for: the job has ended, or runs in the background.
+func (r Result) Settled() bool { return r.Status.Final() || r.Background }

@@ -35,6 +35,8 @@ const (
 	HeaderTraceParent = "traceparent"
 	// HeaderWorkspace stands in for the agent's default workspace.
 	HeaderWorkspace = "Sluice-Workspace"
+	// HeaderTurn names the chat turn that the job belongs to. It matches an id's pattern.
+	HeaderTurn = "Sluice-Turn"
 	// HeaderID names the job of a run or submit request whose text has no id.
 	HeaderID = "Sluice-Id"
 )

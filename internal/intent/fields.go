@@ -5,8 +5,6 @@ import (
 	"encoding/json/jsontext"
 	"errors"
 	"fmt"
-	"net"
-	"net/netip"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,9 +20,8 @@ const minTimeout = 0.001
 var fieldNames = []string{
 	"command", "id", "action", "target", "workspace", "working_dir", "timeout", "risk_level", "reason",
 	"session", "profile", "env", "stdin", "stdin_base64", "stdin_object", "store_stdout", "hosts", "apply", "job", "since",
+	"background", "terminal", "scratch", "tool", "arguments",
 }
-
-var errNoTools = errors.New(`this version does not support "action": "call_tool"; send a shell "command" instead`)
 
 // suggest returns the field that name stands for: other tools' word for it, or its spelling.
 func suggest(name string) string {
@@ -39,6 +36,14 @@ func suggest(name string) string {
 		return "stdin"
 	case "dry_run":
 		return "apply"
+	case "session_id":
+		return "session"
+	case "run_in_background", "is_background", "detach":
+		return "background"
+	case "tty", "pty":
+		return "terminal"
+	case "args", "parameters", "params":
+		return "arguments"
 	}
 	if slices.Contains(fieldNames, name) {
 		return name
@@ -53,7 +58,7 @@ func decode(members []member) (wire.Intent, error) {
 		if slices.ContainsFunc(members[:i], func(earlier member) bool { return earlier.name == m.name }) {
 			return in, fmt.Errorf("%q appears twice; give each field once", m.name)
 		}
-		if !slices.Contains(fieldNames, m.name) && m.name != "tool" && m.name != "arguments" {
+		if !slices.Contains(fieldNames, m.name) {
 			return in, fmt.Errorf("unknown field %s; %s", quote(m.name), spell.Hint(suggest(m.name), fieldNames))
 		}
 		if m.value.Kind() == 'n' || string(m.value) == `""` {
@@ -96,10 +101,7 @@ func decodeField(in *wire.Intent, m member) error {
 	case "store_stdout":
 		return readBool(m.value, &in.StoreStdout)
 	case "action":
-		if strings.EqualFold(string(m.value), `"call_tool"`) {
-			return errNoTools
-		}
-		return readChoice(m.value, &in.Action, wire.ActionExecute, wire.ActionUndo)
+		return readChoice(m.value, &in.Action, wire.ActionExecute, wire.ActionCallTool, wire.ActionUndo)
 	case "risk_level":
 		return readChoice(m.value, &in.RiskLevel, wire.RiskLow, wire.RiskMedium, wire.RiskHigh)
 	case "apply":
@@ -113,9 +115,17 @@ func decodeField(in *wire.Intent, m member) error {
 	case "hosts":
 		return readHosts(m.value, &in.Hosts)
 	case "session":
-		return errors.New("this version does not support sessions; leave the field out, and join steps with && in one command")
+		return readName(m.value, &in.Session)
+	case "background":
+		return readBool(m.value, &in.Background)
+	case "terminal":
+		return readBool(m.value, &in.Terminal)
+	case "scratch":
+		return readScratch(m.value, &in.Scratch)
+	case "tool":
+		return readName(m.value, &in.Tool)
 	default:
-		return errNoTools
+		return readArguments(m.value, &in.Arguments)
 	}
 }
 
@@ -253,51 +263,6 @@ func validVariable(name string) bool {
 	const digits = "0123456789"
 	return name != "" && !strings.Contains(digits, name[:1]) &&
 		strings.Trim(name, digits+"_ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz") == ""
-}
-
-// readHosts takes a list, or one host by itself.
-func readHosts(value jsontext.Value, into *[]string) error {
-	decoder := jsontext.NewDecoder(strings.NewReader(string(value)), jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true))
-	if value.Kind() == '[' {
-		if _, err := decoder.ReadToken(); err != nil {
-			return err
-		}
-	}
-	for decoder.PeekKind() == '"' {
-		token, err := decoder.ReadToken()
-		if err != nil {
-			return err
-		}
-		host := strings.ToLower(strings.TrimSpace(token.String()))
-		if !validHost(host) {
-			return fmt.Errorf(`expected a host such as "example.com" or "example.com:8443", with no scheme or path, found %s`, quote(token.String()))
-		}
-		*into = append(*into, host)
-	}
-	if kind := decoder.PeekKind(); kind != ']' && kind != jsontext.KindInvalid {
-		return errors.New(`expected a list of strings, such as ["example.com"]`)
-	}
-	return nil
-}
-
-// validHost accepts an address, a name or *.name, with or without a port.
-func validHost(host string) bool {
-	const maxName, maxLabel = 253, 63
-	if name, port, err := net.SplitHostPort(host); err == nil {
-		if n, err := strconv.ParseUint(port, 10, 16); err != nil || n == 0 {
-			return false
-		}
-		host = name
-	}
-	if address, err := netip.ParseAddr(host); err == nil {
-		return address.Zone() == ""
-	}
-	for label := range strings.SplitSeq(strings.TrimPrefix(host, "*."), ".") {
-		if !wire.ValidName(label) || len(label) > maxLabel || label[0] == '-' {
-			return false
-		}
-	}
-	return len(host) <= maxName
 }
 
 // quote shows text whole or not at all: part of a secret would escape redaction.

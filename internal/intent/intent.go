@@ -56,6 +56,9 @@ func Digest(in wire.Intent) string {
 	in.ID = ""
 	in.Stdin, in.StdinBase64 = "", append([]byte(in.Stdin), in.StdinBase64...)
 	in.Hosts = slices.Compact(slices.Sorted(slices.Values(in.Hosts)))
+	if in.Arguments = in.Arguments.Clone(); in.Arguments != nil {
+		_ = in.Arguments.Format(jsontext.ReorderRawObjects(true)) // Parse has checked it
+	}
 	// Only a timeout that is not a number could fail, and Parse returns none.
 	text, _ := json.Marshal(in, json.Deterministic(true), jsontext.AllowInvalidUTF8(true))
 	sum := sha256.Sum256(text)
@@ -63,6 +66,9 @@ func Digest(in wire.Intent) string {
 }
 
 func withDefaults(in wire.Intent) wire.Intent {
+	if in.Action == "" && in.Tool != "" {
+		in.Action = wire.ActionCallTool
+	}
 	in.Action = cmp.Or(in.Action, wire.ActionExecute)
 	in.Apply = cmp.Or(in.Apply, wire.ApplyAlways)
 	return in
@@ -70,33 +76,50 @@ func withDefaults(in wire.Intent) wire.Intent {
 
 // checkAction holds the fields to what the action needs and can use.
 func checkAction(in wire.Intent) error {
-	if in.Action == wire.ActionExecute {
-		switch {
-		case in.Job != "" || in.Since:
-			return errors.New(`"job" and "since" belong to "action": "undo"; remove them, or set that action`)
-		case strings.TrimSpace(in.Command) == "":
-			return errors.New(`"command" is missing or empty; send ` + example)
-		case in.Stdin != "" && len(in.StdinBase64) > 0:
-			return errors.New(`give "stdin" or "stdin_base64", not both`)
-		case in.StdinObject != "" && len(in.Stdin)+len(in.StdinBase64) > 0:
-			return errors.New(`give "stdin" or "stdin_object", not both`)
-		}
-		return nil
-	}
+	execute, tool, undo := wire.ActionExecute, wire.ActionCallTool, wire.ActionUndo
 	for _, field := range []struct {
 		name string
 		set  bool
+		fits []wire.Action
 	}{
-		{"command", in.Command != ""}, {"working_dir", in.WorkingDir != ""}, {"profile", in.Profile != ""},
-		{"env", len(in.Env) > 0}, {"stdin", in.Stdin != ""}, {"stdin_base64", len(in.StdinBase64) > 0},
-		{"hosts", len(in.Hosts) > 0}, {"stdin_object", in.StdinObject != ""}, {"store_stdout", in.StoreStdout},
+		{"command", in.Command != "", []wire.Action{execute}},
+		{"working_dir", in.WorkingDir != "", []wire.Action{execute, tool}},
+		{"profile", in.Profile != "", []wire.Action{execute, tool}},
+		{"env", len(in.Env) > 0, []wire.Action{execute}},
+		{"stdin", in.Stdin != "", []wire.Action{execute}},
+		{"stdin_base64", len(in.StdinBase64) > 0, []wire.Action{execute}},
+		{"hosts", len(in.Hosts) > 0, []wire.Action{execute}},
+		{"stdin_object", in.StdinObject != "", []wire.Action{execute}},
+		{"store_stdout", in.StoreStdout, []wire.Action{execute}},
+		{"background", in.Background, []wire.Action{execute}},
+		{"terminal", in.Terminal, []wire.Action{execute}},
+		{"scratch", len(in.Scratch) > 0, []wire.Action{execute}},
+		{"tool", in.Tool != "", []wire.Action{tool}},
+		{"arguments", in.Arguments != nil, []wire.Action{tool}},
+		{"job", in.Job != "", []wire.Action{undo}},
+		{"since", in.Since, []wire.Action{undo}},
 	} {
-		if field.set {
-			return fmt.Errorf(`%q does not fit "action": "undo"; remove it`, field.name)
+		if field.set && !slices.Contains(field.fits, in.Action) {
+			return fmt.Errorf(`%q does not fit "action": %q; remove it, or set "action": %q`, field.name, in.Action, field.fits[0])
 		}
 	}
-	if in.Job == "" {
+	switch {
+	case in.Action == undo && in.Job == "":
 		return errors.New(`"job" is missing; "action": "undo" needs the id of the job to take back`)
+	case in.Action == tool && in.Tool == "":
+		return errors.New(`"tool" is missing; "action": "call_tool" needs a tool's name, and its "arguments"`)
+	case in.Action == execute && strings.TrimSpace(in.Command) == "":
+		return errors.New(`"command" is missing or empty; send ` + example)
+	case in.Stdin != "" && len(in.StdinBase64) > 0:
+		return errors.New(`give "stdin" or "stdin_base64", not both`)
+	case in.StdinObject != "" && len(in.Stdin)+len(in.StdinBase64) > 0:
+		return errors.New(`give "stdin" or "stdin_object", not both`)
+	case in.Background && in.Session == "":
+		return errors.New(`a background job needs a "session", whose other commands can then reach it; any name will do`)
+	case in.Background && (in.StdinObject != "" || in.StoreStdout):
+		return errors.New(`"stdin_object" and "store_stdout" do not fit a background job`)
+	case !in.Background && (in.Terminal || len(in.Scratch) > 0):
+		return errors.New(`"terminal" and "scratch" need "background": true`)
 	}
 	return nil
 }

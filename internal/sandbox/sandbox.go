@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"syscall"
 	"time"
 )
 
@@ -82,7 +83,25 @@ type Spec struct {
 	Upper, Work string
 	// Cache, if set, is a host folder that persists as ~/.cache.
 	Cache string
+	// Home, if set, is a host folder that persists. Its folders [HomeFolder] and [TmpFolder], which
+	// the caller makes, are shown as the home folder and /tmp. Several sandboxes may use one at once.
+	// The caller polls its size.
+	Home string
+	// Live is for a read-only workspace, and a command that runs long: what changes on the host shows
+	// at once, with file-change events.
+	Live bool
+	// Scratch lists folders of a Live workspace, relative to it, that start empty and can be written.
+	// They need not exist. Nobody else sees their content, which counts as /tmp does without a Home.
+	Scratch []string
+	// Terminal makes the command's three streams one terminal, whose output goes to Stdout.
+	Terminal bool
 }
+
+// The folders of a [Spec.Home].
+const (
+	HomeFolder = "home"
+	TmpFolder  = "tmp"
+)
 
 // Command is what runs in a sandbox.
 type Command struct {
@@ -99,6 +118,18 @@ type Command struct {
 	Timeout        time.Duration
 	// Portals listen before the script starts.
 	Portals []Portal
+	// Attach, if set, is called before the script starts. The Process works until Run returns.
+	Attach func(Process)
+}
+
+// Process reaches into a sandbox while its command runs. It is safe for concurrent use.
+type Process interface {
+	// Signal signals the command's processes, as a terminal does its foreground group.
+	Signal(syscall.Signal) error
+	// Ports lists the TCP ports that the command listens on, without those of portals.
+	Ports() ([]int, error)
+	// Dial connects to one of them, on whichever loopback address it has. The connection has CloseWrite.
+	Dial(ctx context.Context, port int) (net.Conn, error)
 }
 
 // Portal is a listening socket inside a sandbox whose connections the worker serves. Before Run
