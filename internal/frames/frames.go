@@ -44,7 +44,7 @@ func frameOf(event ledger.Event) any {
 	if event.Status.Final() {
 		return event.Result()
 	}
-	return wire.Frame{Type: wire.FrameStatus, Seq: event.Frame, Status: event.Status, Message: event.Message}
+	return wire.Frame{Type: wire.FrameStatus, Seq: event.Frame, Status: event.Status, Message: event.Message, Background: event.Detached, Behind: event.Behind}
 }
 
 func encode(frame any) jsontext.Value {

@@ -17,6 +17,7 @@ type Kind string
 
 // The steps.
 const (
+	Waiting    Kind = "waiting"    // not judged until an earlier job of its session has ended
 	Queued     Kind = "queued"     // allowed, approved, or to be tried again
 	Held       Kind = "held"       // waits for an operator
 	Announced  Kind = "announced"  // the webhook has been told of the wait
@@ -29,13 +30,14 @@ const (
 // follows reports whether a job may take step k after step previous, which is empty for a new job.
 func (k Kind) follows(previous Kind) bool {
 	allowed := map[Kind][]Kind{
-		Queued:     {"", Held, Announced, Started},
-		Held:       {"", Started, Streaming},
+		Waiting:    {""},
+		Queued:     {"", Waiting, Held, Announced, Started},
+		Held:       {"", Waiting, Started, Streaming},
 		Announced:  {Held},
 		Started:    {Queued},
 		Streaming:  {Started, Streaming},
 		Committing: {Started, Streaming},
-		Ended:      {"", Queued, Held, Announced, Started, Streaming, Committing},
+		Ended:      {"", Waiting, Queued, Held, Announced, Started, Streaming, Committing},
 	}
 	return slices.Contains(allowed[k], previous)
 }
@@ -56,6 +58,18 @@ type Job struct {
 	Sensitive bool `json:"sensitive,omitzero"`
 	// Summary is the start of the redacted command.
 	Summary string `json:"summary,omitzero"`
+
+	// Session is a session's id, and SessionName its alias.
+	Session     string `json:"session,omitzero"`
+	SessionName string `json:"session_name,omitzero"`
+	// Home names the session's folder on its worker. It is set if the job has the session's shell.
+	Home string `json:"home,omitzero"`
+	// Turn is the chat turn that the job belongs to, and Tool the tool that it calls.
+	Turn string `json:"turn,omitzero"`
+	Tool string `json:"tool,omitzero"`
+	// Detached is set once a Background job has started.
+	Background bool `json:"background,omitzero"`
+	Detached   bool `json:"detached,omitzero"`
 
 	Role     string        `json:"role,omitzero"`
 	Decision wire.Decision `json:"decision,omitzero"`
@@ -113,7 +127,9 @@ type Job struct {
 
 // Sealed reports whether the job has no way out of its sandbox, so that a run whose output and
 // changes are dropped is as good as none.
-func (j *Job) Sealed() bool { return len(j.Needs) == 0 && len(j.Hosts) == 0 && j.Tier != wire.TierHost }
+func (j *Job) Sealed() bool {
+	return len(j.Needs) == 0 && len(j.Hosts) == 0 && j.Tier != wire.TierHost && !j.Background
+}
 
 // Event is one step of a job. A job's last event is its state.
 type Event struct {
@@ -127,6 +143,12 @@ type Event struct {
 	Intent string `json:"intent,omitzero"`
 	// HostOutput is the next part of the redacted output of the job's programs on the host.
 	HostOutput []wire.Frame `json:"host_output,omitempty"`
+	// Behind is the job that a waiting one waits for.
+	Behind string `json:"behind,omitzero"`
+	// Shell is what the job starts with in its session. Only the event with the decision has it.
+	Shell *Shell `json:"shell,omitzero"`
+	// Control says what is about to be done to a background job: input, a signal or a forwarded port.
+	Control string `json:"control,omitzero"`
 	// Outcome is what the command did, once it has run.
 	Outcome *Outcome `json:"outcome,omitzero"`
 	// Nonce lets a writer whose ack was lost recognise its own event.
@@ -167,6 +189,8 @@ type Outcome struct {
 	Connections []Connection `json:"connections,omitempty"`
 	// Limit names the limit that the job ran into.
 	Limit string `json:"limit,omitzero"`
+	// Shell is what the command left its session with, if it changed that.
+	Shell *Shell `json:"shell,omitzero"`
 }
 
 // Changed reports whether the command changed more than modification times.
@@ -179,7 +203,7 @@ func (e Event) Next(kind Kind) Event {
 		e.Intent = ""
 	}
 	e.previous, e.Kind, e.Time = e.Kind, kind, time.Now().UTC()
-	e.HostOutput = nil
+	e.HostOutput, e.Behind, e.Shell, e.Control = nil, "", nil, ""
 	e.Step++
 	return e
 }
@@ -210,6 +234,7 @@ func (e Event) Result() wire.Result {
 	result := wire.Result{
 		Type: wire.FrameStatus, Seq: e.Frame, ID: e.ID, Agent: e.Agent, Status: e.Status, Tier: e.Tier,
 		Worker: e.Worker, Workspace: e.Workspace, Rules: e.Rules, Message: e.fullMessage(), TraceID: e.TraceID,
+		Session: e.Session, Background: e.Detached,
 	}
 	if e.Status.Final() {
 		result.Type = wire.FrameResult
@@ -221,6 +246,14 @@ func (e Event) Result() wire.Result {
 		result.Changes, result.ChangeTotals, result.Applied = o.Changes, o.Totals, o.Applied
 	}
 	return result
+}
+
+// Overview returns the job as an agent's lists show it.
+func (e Event) Overview() wire.JobSummary {
+	return wire.JobSummary{
+		ID: e.ID, Session: e.Session, Command: e.Summary, Status: e.Status, ExitCode: e.Result().ExitCode,
+		Background: e.Background, Submitted: e.Submitted,
+	}
 }
 
 // Applied reports whether the job changed its workspace.

@@ -102,11 +102,14 @@ func (q Query) MatchesFirst(e Event) bool {
 	if !wanted(q.Agent, e.Agent) || !wanted(q.TraceID, e.TraceID) || !q.Spans(e.Submitted) {
 		return false
 	}
-	if q.Command == "" && q.Session == "" {
+	if !wanted(q.Session, e.Session) && q.Session != e.SessionName {
+		return false
+	}
+	if q.Command == "" {
 		return true
 	}
-	in, command := e.Sent()
-	return wanted(q.Session, in.Session) && strings.Contains(lowerASCII(command), q.Command)
+	_, command := e.Sent()
+	return strings.Contains(lowerASCII(command), q.Command)
 }
 
 // MatchesLast checks the conditions on a job's state.
@@ -173,11 +176,11 @@ func (e Event) withConnections(hosts []string, allowed bool) []string {
 
 // Brief returns e without its long texts and lists.
 func (e Event) Brief() Event {
-	e.Intent, e.HostOutput, e.Dialled = "", nil, nil
+	e.Intent, e.HostOutput, e.Dialled, e.Shell = "", nil, nil, nil
 	if e.Outcome != nil {
 		outcome := *e.Outcome
 		outcome.Stdout, outcome.Stderr, outcome.Changes, outcome.Unlisted, outcome.Connections = "", "", nil, nil, nil
-		e.Outcome = &outcome
+		e.Outcome, outcome.Shell = &outcome, nil
 	}
 	return e
 }

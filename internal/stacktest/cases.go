@@ -32,17 +32,13 @@ type execStep struct {
 	StdoutHas, StdoutLacks string
 }
 
-// ExecCases runs each case of testdata/cases/exec.jsonl in a workspace of its own, but for those
-// that need a session.
+// ExecCases runs each case of testdata/cases/exec.jsonl in a workspace of its own.
 func ExecCases(t *testing.T, stack *Stack) {
 	data, err := os.ReadFile(filepath.Join(Root(t), "testdata", "cases", "exec.jsonl"))
 	Must(t, err)
 	for line := range bytes.Lines(data) {
 		var c execCase
 		Must(t, json.Unmarshal(line, &c, json.MatchCaseInsensitiveNames(true), json.RejectUnknownMembers(true)))
-		if c.Needs == "session" {
-			continue
-		}
 		t.Run(c.Kind, func(t *testing.T) {
 			s := stack.AddWorkspace(t)
 			var ids []string
@@ -50,6 +46,9 @@ func ExecCases(t *testing.T, stack *Stack) {
 				in := wire.Intent{Command: step.Command, Timeout: step.Timeout}
 				if step.Undo != nil {
 					in = wire.Intent{Action: wire.ActionUndo, Job: ids[*step.Undo]}
+				}
+				if c.Needs == "session" {
+					in.Session = filepath.Base(s.Workspace)
 				}
 				result := s.Do(in)
 				ids = append(ids, result.ID)

@@ -15,19 +15,21 @@ import (
 
 type jobKey struct{ agent, id string }
 
-// ticket is an offer in the queue, from its arrival until its job leaves the slot.
+// ticket is an offer in the queue, from its arrival until its job is done.
 type ticket struct {
 	workorder.Offer
 	// ctx and cancel are set once the ticket has a slot.
 	ctx    context.Context
 	cancel context.CancelCauseFunc
+	// detached is set once it runs without a slot.
+	detached bool
 }
 
 func (t *ticket) key() jobKey { return jobKey{t.Event.Agent, t.Event.ID} }
 
 // turn names the workspace whose one writer's turn the job needs, or is empty.
 func (t *ticket) turn() string {
-	if t.Event.Tier == wire.TierLow {
+	if t.Event.Tier == wire.TierLow || t.Event.Background {
 		return ""
 	}
 	return t.Event.Workspace
@@ -57,9 +59,11 @@ type queue struct {
 	tickets  map[jobKey]*ticket
 	turns    map[string]bool
 	running  int
+	detached int
 	clock    uint64
 	lastBusy time.Time
-	draining bool
+	// draining is set from the start of a drain, to how a job that it cuts short ends.
+	draining *stopped
 	served   sync.WaitGroup
 }
 
@@ -112,7 +116,7 @@ func (q *queue) schedule() {
 }
 
 func (q *queue) scheduleLocked() {
-	for q.running < q.slots && !q.draining {
+	for q.running < q.slots && q.draining == nil {
 		var best *line
 		var at int
 		for _, l := range q.lines {
@@ -141,7 +145,19 @@ func (q *queue) scheduleLocked() {
 	}
 }
 
-// leave gives up a ticket's slot and turn.
+// detach gives up a ticket's slot and turn while its job goes on. A drain does not wait for it.
+func (q *queue) detach(t *ticket) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if !t.detached {
+		t.detached = true
+		q.detached++
+		q.vacateLocked(t)
+		q.scheduleLocked()
+	}
+}
+
+// leave is for a ticket whose job is done.
 func (q *queue) leave(t *ticket) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -152,10 +168,30 @@ func (q *queue) leave(t *ticket) {
 func (q *queue) leaveLocked(t *ticket) {
 	t.cancel(nil)
 	q.forgetLocked(t)
+	if q.lastBusy = time.Now(); t.detached {
+		q.detached--
+	} else {
+		q.vacateLocked(t)
+	}
+}
+
+func (q *queue) vacateLocked(t *ticket) {
 	delete(q.turns, t.turn())
 	q.lines[t.Event.Agent].running--
 	q.running--
-	q.lastBusy = time.Now()
+	q.endDetachedLocked()
+}
+
+// endDetachedLocked cuts detached jobs short once a drain has no other job left that could need them.
+func (q *queue) endDetachedLocked() {
+	if q.draining == nil || q.running > 0 {
+		return
+	}
+	for _, t := range q.tickets {
+		if t.detached {
+			t.cancel(q.draining)
+		}
+	}
 }
 
 // postpone is leave for an unclaimed job, which waits again while its agent's line rests.
@@ -203,9 +239,10 @@ func (q *queue) stopAll(cause *stopped) {
 }
 
 // drain starts no more jobs. The channel is closed when the running ones are done.
-func (q *queue) drain() <-chan struct{} {
+func (q *queue) drain(cause *stopped) <-chan struct{} {
 	q.mu.Lock()
-	q.draining = true
+	q.draining = cause
+	q.endDetachedLocked()
 	q.mu.Unlock()
 	done := make(chan struct{})
 	go func() {
@@ -221,13 +258,13 @@ func (q *queue) load() (running, waiting int, draining bool) {
 	for _, l := range q.lines {
 		waiting += len(l.waiting)
 	}
-	return q.running, waiting, q.draining
+	return q.running, waiting, q.draining != nil
 }
 
 func (q *queue) idleFor() time.Duration {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.running > 0 {
+	if q.running+q.detached > 0 {
 		return 0
 	}
 	return time.Since(q.lastBusy)

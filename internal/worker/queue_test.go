@@ -37,7 +37,7 @@ func TestAFloodDoesNotHoldUpAnotherAgent(t *testing.T) {
 			q.add(offer(i+1, agent, "", wire.TierLow))
 		}
 		time.Sleep(time.Minute)
-		<-q.drain()
+		<-q.drain(&stopped{})
 		if got := strings.Join(order, " "); got != "a b a b a a" {
 			t.Fatal(got)
 		}
@@ -78,7 +78,7 @@ func TestSlotsAndTurnsHoldForRandomOffers(t *testing.T) {
 				q.add(next) // every review offers a job again
 			}
 			time.Sleep(time.Hour)
-			<-q.drain()
+			<-q.drain(&stopped{})
 			if most != slots || served != jobs {
 				t.Errorf("seed %d: served %d jobs, at most %d at once", seed, served, most)
 			}

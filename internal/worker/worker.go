@@ -190,13 +190,14 @@ func (w *Worker) checkNameFree(ctx context.Context) error {
 // Close takes no more jobs, lets running ones finish until ctx ends, and interrupts the rest.
 // Jobs that were only waiting stay queued in the ledger.
 func (w *Worker) Close(ctx context.Context) {
-	drained := w.queue.drain()
+	cause := &stopped{wire.StatusInterrupted, fmt.Sprintf(
+		"worker %s was stopped while the job ran; nothing was applied, so send it again under a new id", w.name)}
+	drained := w.queue.drain(cause)
 	w.partingHeartbeat()
 	select {
 	case <-drained:
 	case <-ctx.Done():
-		w.queue.stopAll(&stopped{wire.StatusInterrupted, fmt.Sprintf(
-			"worker %s was stopped while the job ran; nothing was applied, so send it again under a new id", w.name)})
+		w.queue.stopAll(cause)
 		defer time.AfterFunc(partingGrace, w.stop).Stop()
 		<-drained
 	}
