@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"net/netip"
 	"syscall"
 	"time"
 )
@@ -15,6 +16,8 @@ const (
 	WorkspaceDir = "/workspace"
 	HomeDir      = "/home/agent"
 	TmpDir       = "/tmp"
+	// PrivateDir is never shared with another sandbox, as the two above are with a [Spec.Home].
+	PrivateDir = "/dev/shm"
 )
 
 // Errors of [Sandbox.Run] that blame the command and not the sandbox. Nothing has run.
@@ -88,13 +91,16 @@ type Spec struct {
 	// The caller polls its size.
 	Home string
 	// Live is for a read-only workspace, and a command that runs long: what changes on the host shows
-	// at once, with file-change events.
+	// at once, with file-change events. It needs Work, as an empty folder of its own, and no Upper.
 	Live bool
 	// Scratch lists folders of a Live workspace, relative to it, that start empty and can be written.
 	// They need not exist. Nobody else sees their content, which counts as /tmp does without a Home.
 	Scratch []string
 	// Terminal makes the command's three streams one terminal, whose output goes to Stdout.
 	Terminal bool
+	// Loopback, if set, lets the backend give sandboxes with the same value one loopback. They can
+	// have no TCP portals. Package loopback joins the sandboxes that it does not.
+	Loopback string
 }
 
 // The folders of a [Spec.Home].
@@ -130,12 +136,17 @@ type Process interface {
 	Ports() ([]int, error)
 	// Dial connects to one of them, on whichever loopback address it has. The connection has CloseWrite.
 	Dial(ctx context.Context, port int) (net.Conn, error)
+	// Loopback is [Spec.Loopback], or empty if the sandbox has a loopback of its own.
+	Loopback() string
+	// Listen opens a loopback address. The listener lasts as long as that loopback is in use.
+	Listen(netip.AddrPort) (net.Listener, error)
 }
 
 // Portal is a listening socket inside a sandbox whose connections the worker serves. Before Run
 // returns it closes the socket and every connection, but it does not wait for Serve.
 type Portal struct {
-	// Network is "tcp", with a loopback Address, or "unix", with a path under /tmp.
+	// Network is "tcp", with a loopback Address, or "unix", with a path under [PrivateDir].
+	// Without a Home, /tmp will do too.
 	Network, Address string
 	// Serve gets a goroutine for each connection, and closes it. The connection has CloseWrite.
 	Serve func(net.Conn)

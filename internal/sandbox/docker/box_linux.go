@@ -86,13 +86,14 @@ func (s *box) start(caller context.Context) error {
 		return err
 	}
 	s.volumes = l.volumes
+	undisturbed := s.WatchHome(s.stamps)
 	if s.streams, err = b.launch(ctx, l, s.jobContainer(l)); err != nil {
 		if staged && strings.Contains(err.Error(), "no such file") {
 			return fmt.Errorf("%w: %s", err, fixRootOwned)
 		}
 		return err
 	}
-	if err := errors.Join(l.checkSources(), unstage(s.dir)); err != nil {
+	if err := errors.Join(l.checkSources(), undisturbed(), unstage(s.dir)); err != nil {
 		return err
 	}
 	defer context.AfterFunc(ctx, s.streams.close)()

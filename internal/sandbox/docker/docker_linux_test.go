@@ -127,7 +127,8 @@ func TestRelayed(t *testing.T) {
 		b.(*Backend).relay = true
 		return b
 	}
-	s.Portals(t)
+	t.Run("portals", s.Portals)
+	t.Run("loopback", s.Loopback)
 }
 
 func TestGvisor(t *testing.T) {

@@ -136,6 +136,7 @@ func (l *layout) show(entries []pathset.Entry) {
 func (l *layout) scratch() map[string]string {
 	modes := map[string]string{sandbox.TmpDir: "1777", view.ShmDir: "1777", sandbox.HomeDir: "700"}
 	targets := slices.Collect(maps.Keys(l.mounts))
+	maps.DeleteFunc(modes, func(dir, _ string) bool { return slices.Contains(targets, dir) })
 	for _, target := range targets {
 		for dir := filepath.Dir(target); view.InScratch(dir) && modes[dir] == ""; dir = filepath.Dir(dir) {
 			if !pathset.Within(dir, targets...) {
@@ -183,6 +184,12 @@ func (s *box) layOut(from sandbox.Spec) (*layout, error) {
 	l.overlay(from.Workspace, from.Upper, from.Work, targets...)
 	if from.Cache != "" {
 		l.bind(from.Cache, guest.CacheDir, false)
+	}
+	if from.Home != "" {
+		for place, folder := range view.HomeFolders(from.Home) {
+			l.bind(folder, place, false)
+		}
+		l.links = slices.DeleteFunc(l.links, func(e pathset.Entry) bool { return slices.Contains(s.InHome, e) })
 	}
 	for path, isDir := range s.Masks(entries) {
 		l.bind(b.home.path(map[bool]string{true: emptyDir, false: maskFile}[isDir]), path, true)

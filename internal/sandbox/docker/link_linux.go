@@ -19,7 +19,6 @@ import (
 	"github.com/sluice/sluice/internal/sandbox"
 	"github.com/sluice/sluice/internal/sandbox/docker/supervisor"
 	"github.com/sluice/sluice/internal/sandbox/fdio"
-	"github.com/sluice/sluice/internal/sandbox/portal"
 )
 
 const (
@@ -67,9 +66,14 @@ type link struct {
 	stdout, stderr, stdin *yamux.Stream
 	answers               *gob.Decoder
 
-	mu      sync.Mutex // guards the rest
-	orders  *gob.Encoder
-	portals []*relayedPortal
+	// listening is held while a portal is opened, and guards opened, which counts them.
+	listening sync.Mutex
+	opened    uint32
+	// portals holds each open *relayedPortal by its number.
+	portals sync.Map
+
+	mu     sync.Mutex // guards the rest
+	orders *gob.Encoder
 }
 
 // attached is a container's standard streams as a connection.
@@ -154,71 +158,3 @@ func (l *link) answer() (sandbox.Exit, error) {
 	}
 	return a.Exit, nil
 }
-
-// listen opens a portal in the container.
-func (l *link) listen(at portal.Address) (net.Listener, error) {
-	if _, err := l.call(supervisor.Order{Listen: &at}); err != nil {
-		return nil, err
-	}
-	if l.relayed() {
-		p := &relayedPortal{conns: make(chan net.Conn), closed: make(chan struct{})}
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		l.portals = append(l.portals, p)
-		return p, nil
-	}
-	raw, err := l.handover.SyscallConn()
-	if err != nil {
-		return nil, err
-	}
-	// The socket was sent before the answer.
-	var fds []int
-	if closed := raw.Control(func(fd uintptr) { _, fds, err = fdio.Receive(int(fd), make([]byte, 1)) }); len(fds) != 1 {
-		fdio.CloseAll(fds...)
-		return nil, errors.Join(errors.New("no socket was handed over"), err, closed)
-	}
-	return portal.Adopt(fds[0])
-}
-
-func (l *link) acceptRelayed() {
-	for {
-		conn, err := l.session.Accept()
-		if err != nil {
-			return
-		}
-		go func() {
-			number := make([]byte, 1)
-			_, err := io.ReadFull(conn, number)
-			l.mu.Lock()
-			portals := l.portals
-			l.mu.Unlock()
-			if err != nil || int(number[0]) >= len(portals) {
-				conn.Close()
-				return
-			}
-			select {
-			case portals[number[0]].conns <- conn:
-			case <-portals[number[0]].closed:
-				conn.Close()
-			}
-		}()
-	}
-}
-
-// relayedPortal is a listener whose connections come over the link.
-type relayedPortal struct {
-	conns  chan net.Conn
-	closed chan struct{}
-}
-
-func (p *relayedPortal) Accept() (net.Conn, error) {
-	select {
-	case conn := <-p.conns:
-		return conn, nil
-	case <-p.closed:
-		return nil, net.ErrClosed
-	}
-}
-
-func (p *relayedPortal) Close() error   { close(p.closed); return nil }
-func (p *relayedPortal) Addr() net.Addr { return &net.UnixAddr{} }

@@ -27,15 +27,15 @@ func (s *box) Run(ctx context.Context, cmd sandbox.Command) (sandbox.Exit, error
 		return sandbox.Exit{Code: warm.KilledCode}, nil
 	}
 	l := s.link
-	// The command shares its user and cgroup with the supervisor, and so can slow it or end it.
-	giveUp := func() func() bool { return time.AfterFunc(killGrace, l.close).Stop }
 	if len(cmd.Portals) > 0 {
-		opened := giveUp()
 		stop, err := portal.Serve(cmd.Portals, l.listen)
-		if opened(); err != nil {
+		if err != nil {
 			return sandbox.Exit{}, err
 		}
 		defer stop()
+	}
+	if cmd.Attach != nil {
+		cmd.Attach(process{l})
 	}
 	started := time.Now()
 	if cmd.Timeout > 0 {
@@ -44,7 +44,8 @@ func (s *box) Run(ctx context.Context, cmd sandbox.Command) (sandbox.Exit, error
 	s.running.Store(true)
 	l.send(supervisor.Order{Run: &supervisor.Run{Script: cmd.Script, Dir: cmd.Dir, Env: cmd.Env, HasStdin: cmd.Stdin != nil, Timeout: cmd.Timeout}})
 	defer context.AfterFunc(ctx, func() {
-		giveUp()
+		// The command shares its user and cgroup with the supervisor, and so can slow it or end it.
+		time.AfterFunc(killGrace, l.close)
 		l.send(supervisor.Order{Kill: true})
 	})()
 	broken := make(chan error, 1)

@@ -98,6 +98,9 @@ func (s *box) stage() (_ sandbox.Spec, err error) {
 	if spec.Cache != "" {
 		spec.Cache = mapped("cache", spec.Cache, idmap.Writable)
 	}
+	if spec.Home != "" {
+		spec.Home = mapped("home", spec.Home, idmap.Writable)
+	}
 	return spec, err
 }
 

@@ -135,3 +135,14 @@ func ReadSmall(dir int, path string) []byte {
 	n, _ := unix.Read(fd, buf)
 	return buf[:max(n, 0)]
 }
+
+// Names lists a folder.
+func Names(dir int, path string) ([]string, error) {
+	fd, err := Open(dir, path, unix.O_RDONLY|unix.O_DIRECTORY)
+	if err != nil {
+		return nil, err
+	}
+	folder := os.NewFile(uintptr(fd), path)
+	defer folder.Close()
+	return folder.Readdirnames(0)
+}

@@ -173,7 +173,7 @@ func startZygote(cfg config) (*zygoteProcess, error) {
 	}()
 
 	var answer reply
-	if err = errors.Join(z.socket.SetReadDeadline(time.Now().Add(zygoteStartTimeout)), z.send(cfg)); err == nil {
+	if err = errors.Join(z.socket.SetReadDeadline(time.Now().Add(zygoteStartTimeout)), sendWaiting(z.socket, cfg)); err == nil {
 		_, err = receive(z.socket, &answer)
 	}
 	if err != nil {
@@ -195,21 +195,6 @@ func asNamespaceRoot() *syscall.SysProcAttr {
 		UidMappings: []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}},
 		GidMappings: []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}},
 	}
-}
-
-// send waits in Go's poller while the zygote's queue is full.
-func (z *zygoteProcess) send(message any, fds ...int) error {
-	raw, err := z.socket.SyscallConn()
-	if err != nil {
-		return err
-	}
-	if closed := raw.Write(func(fd uintptr) bool {
-		err = send(int(fd), message, fds...)
-		return !errors.Is(err, unix.EAGAIN)
-	}); closed != nil {
-		return closed
-	}
-	return err
 }
 
 func (z *zygoteProcess) endsSoon() bool {

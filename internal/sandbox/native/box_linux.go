@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -44,7 +45,7 @@ func (s *box) connect(ctx context.Context, z *zygoteProcess) error {
 		return err
 	}
 	s.zygote = fdio.Pollable(ours, "sandbox")
-	err = z.send(s.Plan, theirs)
+	err = sendWaiting(z.socket, s.Plan, theirs)
 	unix.Close(theirs)
 	path := s.backend.host.SearchPath(s.Plan)
 
@@ -86,12 +87,18 @@ func (s *box) Run(ctx context.Context, cmd sandbox.Command) (sandbox.Exit, error
 	if s.used.Swap(true) {
 		return sandbox.Exit{}, sandbox.ErrUsed
 	}
+	if s.Spec.Loopback != "" && slices.ContainsFunc(cmd.Portals, func(p sandbox.Portal) bool { return p.Network == "tcp" }) {
+		return sandbox.Exit{}, errors.New("a sandbox that shares its loopback cannot have a TCP portal")
+	}
 	if len(cmd.Portals) > 0 {
 		stop, err := portal.Serve(cmd.Portals, s.listen)
 		if err != nil {
 			return sandbox.Exit{}, err
 		}
 		defer stop()
+	}
+	if cmd.Attach != nil {
+		cmd.Attach(process{s})
 	}
 	return s.shell.Run(ctx, cmd, s)
 }
@@ -113,7 +120,7 @@ func (s *box) Ending() (end warm.Ending, err error) {
 
 // AwaitEmpty does not wait for processes that can change nothing lasting.
 func (s *box) AwaitEmpty() (err error) {
-	if s.Writes() || s.Spec.Cache != "" {
+	if s.Writes() || s.Spec.Cache != "" || s.Spec.Home != "" || s.Spec.Loopback != "" {
 		_, err = s.zygote.Read(make([]byte, 1))
 	}
 	return err

@@ -27,7 +27,9 @@ type cell struct {
 	// worker is this sandbox's socket.
 	worker int
 	// network is the open network namespace, once the thread is in it.
-	network     int
+	network int
+	// terminal is the master of the shell's terminal, if it has one.
+	terminal    int
 	group       *cgroup.Group
 	init, shell rawproc.Process
 	renames     dirmove.Listener
@@ -92,9 +94,22 @@ func (c *cell) build() (err error) {
 	var fds [fdCount]int
 	var child shellFDs
 	child.prelude, fds[fdPrelude] = c.pipe(&theirs, &ours)
-	child.stdin, fds[fdStdin] = c.pipe(&theirs, &ours)
-	fds[fdStdout], child.stdout = c.pipe(&ours, &theirs)
 	fds[fdStderr], child.stderr = c.pipe(&ours, &theirs)
+	if c.Spec.Terminal {
+		var slave int
+		if c.terminal, slave, err = warm.OpenTerminal(); err != nil {
+			return err
+		}
+		theirs.keep(slave, nil)
+		if err := unix.Fchown(slave, c.id.outerUID, c.id.outerGID); err != nil {
+			return os.NewSyscallError("chown", err)
+		}
+		fds[fdStdin], fds[fdStdout] = c.terminal, c.terminal
+		child.stdin, child.stdout, child.stderr = slave, slave, slave
+	} else {
+		child.stdin, fds[fdStdin] = c.pipe(&theirs, &ours)
+		fds[fdStdout], child.stdout = c.pipe(&ours, &theirs)
+	}
 	var gate int
 	child.gate, gate = c.pipe(&theirs, &theirs)
 	a, b, err := fdio.SocketPair()
@@ -156,7 +171,7 @@ func (c *cell) watch() {
 		var err error
 		switch {
 		case events[worker].Revents != 0:
-			err = c.openPortal()
+			err = c.answer()
 		case events[shell].Revents != 0:
 			events[shell].Fd = -1
 			err = c.sendEnding()
@@ -179,7 +194,7 @@ func (c *cell) sendEnding() error {
 	status := c.shell.Wait()
 	end := warm.NewEnding(status, &c.shell.Usage, c.inherited)
 	end.OverMemory, end.OverTasks = c.group.Exceeded()
-	end.OverTmp = warm.ScratchFull(c.Spec.Profile, sandbox.TmpDir)
+	end.OverTmp = warm.ScratchFull(c.Spec.Profile, view.ShmDir)
 	// The listener hangs up when no process has its filter any more.
 	end.Alone = c.renames.FD >= 0 && fdio.Pending(c.renames.FD)&unix.POLLHUP != 0
 	message, err := binary.Append(nil, binary.NativeEndian, end)
@@ -196,6 +211,9 @@ func (c *cell) destroy() {
 	if c.renames.FD >= 0 {
 		unix.Close(c.renames.FD)
 		_ = resume() // only the steps below need it, and each may fail
+	}
+	if c.terminal > 0 {
+		unix.Close(c.terminal)
 	}
 	c.leaveNetwork()
 	// Leaving as the last user unmounts everything, and frees what the tmpfs has charged to

@@ -79,6 +79,9 @@ func (c *cell) startShell(fds shellFDs) error {
 	p.Add("close", unix.SYS_CLOSE, 0)
 	p.Add("open /dev/null", unix.SYS_OPENAT, 0, p.String(os.DevNull), unix.O_RDONLY)
 	p.Add("setsid", unix.SYS_SETSID)
+	if c.Spec.Terminal {
+		p.Add("take the terminal", unix.SYS_IOCTL, uintptr(unix.Stdout), unix.TIOCSCTTY)
+	}
 	p.Add("umask", unix.SYS_UMASK, uintptr(c.umask))
 	p.Add("unblock signals", unix.SYS_RT_SIGPROCMASK, unix.SIG_SETMASK, p.Pointer(new(uint64)), 0, sigsetSize)
 

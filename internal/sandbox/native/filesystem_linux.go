@@ -53,6 +53,9 @@ func (c *cell) enter() error {
 	if err := c.maskHidden(t); err != nil {
 		return err
 	}
+	if err := c.mountHome(others); err != nil {
+		return err
+	}
 	if err := mount("devpts", "/dev/pts", "devpts", unix.MS_NOSUID|unix.MS_NOEXEC, "ptmxmode=666,max=64"); err != nil {
 		return err
 	}
@@ -73,6 +76,11 @@ func (c *cell) takeTrees(t template, workspace, others trees) error {
 	}
 	if cache := c.Spec.Cache; cache != "" {
 		err = errors.Join(err, others.take(cache, writable, idMap), os.Chown(cache, c.id.diskUID, c.id.diskGID))
+	}
+	if c.Spec.Home != "" {
+		for place, folder := range view.HomeFolders(c.Spec.Home) {
+			err = errors.Join(err, others.takeFrom(place, folder, writable, idMap))
+		}
 	}
 	for _, e := range t.late {
 		if e.Target == "" {
@@ -171,6 +179,29 @@ func (c *cell) mountLate(t template, host trees) error {
 		return err
 	}
 	return mount(sandbox.WorkspaceDir, c.Alias, "", unix.MS_BIND|unix.MS_REC, "")
+}
+
+// mountHome covers /tmp and the home folder with those of the Home, and brings over what was mounted
+// in them. It comes last, since another sandbox can change any path there at any moment.
+func (c *cell) mountHome(host trees) error {
+	if c.Spec.Home == "" {
+		return nil
+	}
+	var err error
+	inner := trees{}
+	defer inner.close()
+	for _, e := range c.InHome {
+		if e.Target == "" {
+			err = errors.Join(err, inner.take(e.Path, 0, 0))
+		}
+	}
+	for place := range view.HomeFolders(c.Spec.Home) {
+		err = errors.Join(err, host.attach(place, place))
+	}
+	for path := range inner {
+		err = errors.Join(err, inner.attachResolved(path, path))
+	}
+	return err
 }
 
 // makeScratchDirs makes the missing folders of a path on the tmpfs, as the command's own.

@@ -44,6 +44,16 @@ func (t trees) attach(path, target string) error {
 	return fdio.PathError("mount "+path+" at", target, unix.MoveMount(t[path], "", unix.AT_FDCWD, target, unix.MOVE_MOUNT_F_EMPTY_PATH))
 }
 
+// attachResolved is attach for a target that must have no symlink in it.
+func (t trees) attachResolved(path, target string) error {
+	fd, err := fdio.OpenResolved(target)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	return fdio.PathError("mount", target, unix.MoveMount(t[path], "", fd, "", unix.MOVE_MOUNT_F_EMPTY_PATH|unix.MOVE_MOUNT_T_EMPTY_PATH))
+}
+
 // show attaches a tree at its host path, which it first creates.
 func (t trees) show(path string) error {
 	var st unix.Stat_t

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"os"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -13,9 +14,48 @@ import (
 // maxSpareNetworks bounds the untouched network namespaces that are kept.
 const maxSpareNetworks = 16
 
-// enterNetwork moves the calling thread into a network namespace that no other sandbox is in.
+// loopbacks holds the network namespaces that sandboxes share, by [sandbox.Spec.Loopback].
+type loopbacks struct {
+	mu    sync.Mutex
+	byKey map[string]*sharedNetwork
+}
+
+type sharedNetwork struct{ namespace, users int }
+
+// enterNetwork moves the calling thread into the sandbox's network namespace.
+func (c *cell) enterNetwork() error {
+	key, all := c.Spec.Loopback, &c.loopbacks
+	if key == "" {
+		return c.enterOwnNetwork()
+	}
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	if shared := all.byKey[key]; shared != nil {
+		shared.users++
+		c.network = shared.namespace
+		return os.NewSyscallError("setns", unix.Setns(c.network, unix.CLONE_NEWNET))
+	}
+	err := c.enterOwnNetwork()
+	if c.network > 0 {
+		all.byKey[key] = &sharedNetwork{c.network, 1}
+	}
+	return err
+}
+
+// leave reports whether the caller was the last user of the namespace.
+func (l *loopbacks) leave(key string) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	shared := l.byKey[key]
+	if shared.users--; shared.users == 0 {
+		delete(l.byKey, key)
+	}
+	return shared.users == 0
+}
+
+// enterOwnNetwork takes a namespace that no other sandbox is in.
 // Making and destroying one is the largest cost of a sandbox, and most commands never use it.
-func (c *cell) enterNetwork() (err error) {
+func (c *cell) enterOwnNetwork() (err error) {
 	select {
 	case c.network = <-c.spareNetworks:
 		return os.NewSyscallError("setns", unix.Setns(c.network, unix.CLONE_NEWNET))
@@ -34,7 +74,7 @@ func (c *cell) enterNetwork() (err error) {
 // leaveNetwork keeps the namespace for another sandbox if it is untouched. Every process of
 // this one must be gone.
 func (c *cell) leaveNetwork() {
-	if c.network <= 0 {
+	if c.network <= 0 || c.Spec.Loopback != "" && !c.loopbacks.leave(c.Spec.Loopback) {
 		return
 	}
 	if c.networkUntouched() {

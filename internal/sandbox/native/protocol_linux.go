@@ -18,8 +18,8 @@ import (
 
 // The worker sends the zygote a config and gets a reply, then sends plans. Each plan
 // carries a socket of its own, on which follow a reply with descriptors, an ending when the
-// shell has exited, and one byte when every process is gone. Before the command starts, the worker
-// may send a portal's address there, and gets a reply with its listener. The worker shuts that
+// shell has exited, and one byte when every process is gone. At any time the worker may send a
+// request there, with one more socket for the reply. The worker shuts the plan's
 // socket down to destroy the sandbox, and the zygote closes it when that is done.
 
 const (
@@ -101,6 +101,21 @@ func send(socket int, message any, fds ...int) error {
 		return fmt.Errorf("the paths of this sandbox take more than %d bytes", maxMessage)
 	}
 	return fdio.Send(socket, data, fds...)
+}
+
+// sendWaiting waits in Go's poller while the queue is full.
+func sendWaiting(socket *os.File, message any, fds ...int) error {
+	raw, err := socket.SyscallConn()
+	if err != nil {
+		return err
+	}
+	if closed := raw.Write(func(fd uintptr) bool {
+		err = send(int(fd), message, fds...)
+		return !errors.Is(err, unix.EAGAIN)
+	}); closed != nil {
+		return closed
+	}
+	return err
 }
 
 // receive waits in Go's poller for one message.

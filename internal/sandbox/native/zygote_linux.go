@@ -55,10 +55,11 @@ type zygote struct {
 	templates     templates
 	// spareNetworks holds open network namespaces that nothing is in.
 	spareNetworks chan int
+	loopbacks     loopbacks
 }
 
 func serve(worker *os.File) error {
-	z := &zygote{spareNetworks: make(chan int, maxSpareNetworks)}
+	z := &zygote{spareNetworks: make(chan int, maxSpareNetworks), loopbacks: loopbacks{byKey: map[string]*sharedNetwork{}}}
 	if _, err := receive(worker, &z.config); err != nil {
 		return err
 	}

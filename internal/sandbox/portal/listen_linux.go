@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/sluice/sluice/internal/sandbox"
 	"github.com/sluice/sluice/internal/sandbox/confine"
 	"github.com/sluice/sluice/internal/sandbox/pathset"
 	"github.com/sluice/sluice/internal/sandbox/view"
@@ -18,10 +19,10 @@ import (
 func Listen(at Address, plan *view.Plan, landlock int, makeParents func(path string) error) (int, error) {
 	family, address := unix.AF_UNIX, unix.Sockaddr(&unix.SockaddrUnix{Name: at.Address})
 	switch ip, _ := netip.ParseAddrPort(at.Address); {
-	case ip.Addr().Is4():
-		family, address = unix.AF_INET, &unix.SockaddrInet4{Addr: ip.Addr().As4(), Port: int(ip.Port())}
-	case ip.Addr().Is6():
-		family, address = unix.AF_INET6, &unix.SockaddrInet6{Addr: ip.Addr().As16(), Port: int(ip.Port())}
+	case ip.IsValid():
+		family, address = sockaddr(ip)
+	case plan.Spec.Home != "" && !pathset.Within(at.Address, sandbox.PrivateDir):
+		return 0, errors.New("other sandboxes share that folder")
 	case plan.Alias != "" && pathset.Within(at.Address, plan.Alias):
 		return 0, errors.New("that path lies in the workspace")
 	case !confine.HasUnixSockets(landlock, plan.Writes()):
@@ -35,6 +36,7 @@ func Listen(at Address, plan *view.Plan, landlock int, makeParents func(path str
 	if err != nil {
 		return 0, os.NewSyscallError("socket", err)
 	}
+	_ = unix.SetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1) // or else a port that was just used is refused
 	if err = os.NewSyscallError("bind", unix.Bind(socket, address)); err == nil {
 		err = os.NewSyscallError("listen", unix.Listen(socket, unix.SOMAXCONN))
 	}
@@ -42,6 +44,13 @@ func Listen(at Address, plan *view.Plan, landlock int, makeParents func(path str
 		unix.Close(socket)
 	}
 	return socket, err
+}
+
+func sockaddr(at netip.AddrPort) (family int, address unix.Sockaddr) {
+	if at.Addr().Is4() {
+		return unix.AF_INET, &unix.SockaddrInet4{Addr: at.Addr().As4(), Port: int(at.Port())}
+	}
+	return unix.AF_INET6, &unix.SockaddrInet6{Addr: at.Addr().As16(), Port: int(at.Port())}
 }
 
 // Adopt takes over a listening socket.

@@ -1,4 +1,4 @@
-// Package portal serves the listening sockets that a backend opens inside a sandbox.
+// Package portal carries connections into and out of a sandbox.
 package portal
 
 import (
@@ -8,11 +8,11 @@ import (
 	"net"
 	"net/netip"
 	"path"
-	"strings"
 	"sync"
 	"time"
 
 	"github.com/sluice/sluice/internal/sandbox"
+	"github.com/sluice/sluice/internal/sandbox/pathset"
 )
 
 const (
@@ -32,8 +32,8 @@ func (a Address) check() error {
 			return errors.New("it is not a loopback address with a port")
 		}
 	case "unix":
-		if a.Address != path.Clean(a.Address) || !strings.HasPrefix(a.Address, sandbox.TmpDir+"/") {
-			return errors.New("it is not a clean path under " + sandbox.TmpDir)
+		if a.Address != path.Clean(a.Address) || !pathset.Within(path.Dir(a.Address), sandbox.PrivateDir, sandbox.TmpDir) {
+			return errors.New("it is not a clean path under " + sandbox.PrivateDir + " or " + sandbox.TmpDir)
 		}
 	default:
 		return errors.New("its network is neither tcp nor unix")
@@ -64,24 +64,29 @@ func Serve(portals []sandbox.Portal, listen func(Address) (net.Listener, error))
 			return nil, fmt.Errorf("open a portal at %s: %w", p.Address, err)
 		}
 		listeners = append(listeners, listener)
-		loops.Go(func() { accept(ctx, listener, p.Serve) })
+		loops.Go(func() {
+			for conn := range Accept(ctx, listener, p.Serve).Range {
+				conn.(net.Conn).Close()
+			}
+		})
 	}
 	return stop, nil
 }
 
-func accept(ctx context.Context, listener net.Listener, serve func(net.Conn)) {
-	var open sync.Map
-	defer open.Range(func(conn, _ any) bool { conn.(net.Conn).Close(); return true })
+// Accept serves a listener until it is closed or ctx ends. The keys of open are the connections that
+// are still being served.
+func Accept(ctx context.Context, listener net.Listener, serve func(net.Conn)) (open *sync.Map) {
+	open = new(sync.Map)
 	slots := make(chan struct{}, MaxConnections)
 	for {
 		select {
 		case <-ctx.Done():
-			return
+			return open
 		case slots <- struct{}{}:
 		}
 		conn, err := listener.Accept()
 		if errors.Is(err, net.ErrClosed) {
-			return
+			return open
 		} else if err != nil {
 			<-slots
 			time.Sleep(acceptRetry) // the worker is out of descriptors for now

@@ -40,6 +40,9 @@ func (s Suite) Run(t *testing.T) {
 	t.Run("limits", s.Limits)
 	t.Run("lifecycle", s.Lifecycle)
 	t.Run("portals", s.Portals)
+	t.Run("home", s.Home)
+	t.Run("process", s.Process)
+	t.Run("loopback", s.Loopback)
 	t.Run("bash", s.Bash)
 }
 

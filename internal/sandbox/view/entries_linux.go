@@ -21,7 +21,7 @@ import (
 
 const (
 	// ShmDir is the third scratch folder, beside /tmp and the home folder.
-	ShmDir = "/dev/shm"
+	ShmDir = sandbox.PrivateDir
 	// EmptyDir masks hidden folders, and is the second layer that a read-only overlay needs.
 	EmptyDir = guest.RunDir + "/empty"
 	// OverlayOptions keep the upper layer a plain tree of whole files and whiteouts, the same for

@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/sluice/sluice/internal/sandbox"
 	"github.com/sluice/sluice/internal/sandbox/guest"
@@ -63,6 +64,12 @@ func (h *Host) shell(image *sandbox.Image) (bash string, env []string) {
 		return image.Bash, startEnv(image.Bash, image.Env)
 	}
 	return h.bash, h.env
+}
+
+// withTerminal also turns off Python's newer REPL, which indents typed lines a second time.
+func withTerminal(env []string) []string {
+	env = slices.DeleteFunc(slices.Clone(env), func(entry string) bool { return strings.HasPrefix(entry, "TERM=") })
+	return append(env, "TERM=xterm-256color", "PYTHON_BASIC_REPL=1")
 }
 
 func startEnv(bash string, extra map[string]string) (list []string) {

@@ -63,6 +63,8 @@ type Plan struct {
 	// Alias is the workspace's second path, if it has one.
 	Alias  string
 	Hidden []Hidden
+	// InHome lists what is shown on top of the folders of the Home.
+	InHome []pathset.Entry
 	// Bash is the shell's path inside, and Env what it starts with.
 	Bash string
 	Env  []string
@@ -82,7 +84,7 @@ func (h *Host) Plan(spec sandbox.Spec, anyOwner bool) (plan Plan, stamps Stamps,
 	if err := checkSpec(spec); err != nil {
 		return plan, nil, err
 	}
-	for _, dir := range []*string{&spec.Upper, &spec.Work, &spec.Cache} {
+	for _, dir := range []*string{&spec.Upper, &spec.Work, &spec.Cache, &spec.Home} {
 		if *dir == "" {
 			continue
 		}
@@ -104,6 +106,9 @@ func (h *Host) Plan(spec sandbox.Spec, anyOwner bool) (plan Plan, stamps Stamps,
 	root := stamps[spec.Workspace]
 	plan = Plan{Spec: spec, UID: int(root.uid), GID: int(root.gid)}
 	plan.Bash, plan.Env = h.shell(spec.Profile.Image)
+	if spec.Terminal {
+		plan.Env = withTerminal(plan.Env)
+	}
 	if !anyOwner {
 		plan.UID, plan.GID = os.Geteuid(), os.Getegid()
 		if spec.Upper != "" {
@@ -117,6 +122,11 @@ func (h *Host) Plan(spec sandbox.Spec, anyOwner bool) (plan Plan, stamps Stamps,
 		plan.Alias = spec.Workspace
 		if coversOwnPlace(plan.Alias) || pathset.Within(plan.Bash, plan.Alias) || slices.Contains([]string{"/usr", "/etc"}, plan.Alias) {
 			return plan, nil, errors.New("at its own path it would cover a folder that the sandbox needs; use a folder below it")
+		}
+	}
+	if spec.Home != "" {
+		if err := h.furnishHome(&plan, stamps); err != nil {
+			return plan, nil, err
 		}
 	}
 	plan.Hidden, err = h.resolveHidden(spec.Workspace, stamps)
@@ -133,7 +143,7 @@ func resolve(path string) (string, error) {
 }
 
 func checkSpec(spec sandbox.Spec) error {
-	for _, path := range append([]string{spec.Workspace, spec.Upper, spec.Work, spec.Cache}, spec.Profile.ReadOnly...) {
+	for _, path := range append([]string{spec.Workspace, spec.Upper, spec.Work, spec.Cache, spec.Home}, spec.Profile.ReadOnly...) {
 		if path != "" && !filepath.IsAbs(path) {
 			return fmt.Errorf("%q is not an absolute path", path)
 		}

@@ -2,11 +2,8 @@ package warm
 
 import (
 	"bytes"
-	"os"
 	"strconv"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/internal/sandbox/fdio"
 )
@@ -49,13 +46,7 @@ func (s *Shell) pollMemory(keeper Keeper) (stop func() bool) {
 func (s *Shell) sumMemory(file string, keys ...string) (total int64) {
 	// This fails only once the sandbox is closed.
 	_ = fdio.With(s.PolledProc, func(proc int) error {
-		fd, err := fdio.Open(proc, ".", unix.O_RDONLY)
-		if err != nil {
-			return err
-		}
-		dir := os.NewFile(uintptr(fd), "/proc")
-		defer dir.Close()
-		names, err := dir.Readdirnames(0)
+		names, err := fdio.Names(proc, ".")
 		for _, name := range names {
 			if pid, _ := strconv.Atoi(name); pid <= 1 {
 				continue

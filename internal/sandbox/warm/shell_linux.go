@@ -42,7 +42,8 @@ type Shell struct {
 	Plan *view.Plan
 	// Path is the command's PATH.
 	Path string
-	// These are the far ends of the shell's descriptors. All but Report must be pollable.
+	// These are the far ends of the shell's descriptors. All but Report must be pollable. With a
+	// terminal, Stdin and Stdout are its master, and Stderr is at its end.
 	Prelude, Stdin, Stdout, Stderr, Report *os.File
 	// Memory and Argument come from [OpenPlaceholder].
 	Memory   *os.File
@@ -69,6 +70,9 @@ func (s *Shell) Run(ctx context.Context, cmd sandbox.Command, keeper Keeper) (sa
 	if ctx.Err() != nil {
 		return sandbox.Exit{Code: KilledCode}, nil
 	}
+	if s.Plan.Spec.Terminal && cmd.Stdin == nil {
+		cmd.Stdin = strings.NewReader("")
+	}
 	text, err := s.prelude(cmd)
 	if err != nil {
 		return sandbox.Exit{}, err
@@ -86,12 +90,17 @@ func (s *Shell) Run(ctx context.Context, cmd sandbox.Command, keeper Keeper) (sa
 	var broken atomic.Pointer[error]
 	if cmd.Stdin != nil {
 		defer s.Stdin.Close()
+		over := make(chan struct{})
+		defer close(over)
 		go func() {
 			// The command must not take part of its input for the whole.
 			if err := Feed(s.Stdin, cmd.Stdin); err != nil {
 				broken.Store(new(err))
 				keeper.Kill()
 				return
+			}
+			if s.Plan.Spec.Terminal {
+				typeEnd(s.Stdin, over)
 			}
 			s.Stdin.Close()
 		}()
@@ -150,6 +159,9 @@ func (s *Shell) prelude(cmd sandbox.Command) ([]byte, error) {
 	}
 	if s.Plan.Alias != "" {
 		shell.Roots = append(shell.Roots, s.Plan.Alias)
+	}
+	if s.Plan.Spec.Home != "" {
+		shell.Roots = append(shell.Roots, sandbox.HomeDir)
 	}
 	return shell.Build(cmd)
 }

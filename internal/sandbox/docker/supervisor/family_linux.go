@@ -28,7 +28,9 @@ type family struct {
 	*Setup
 	shell warm.Shell
 	pid   int
-	group *cgroup.Group
+	// proc is the open /proc, and terminal the master of the shell's terminal, if it has one.
+	proc, terminal int
+	group          *cgroup.Group
 	// spent and inherited are the CPU time and memory that the kernel puts down to the shell,
 	// although they were the supervisor's.
 	spent     time.Duration
@@ -48,6 +50,7 @@ func startFamily(setup *Setup) (*family, error) {
 	if err != nil {
 		return nil, err
 	}
+	f.proc = proc
 	report, stderr, err := f.startShell()
 	if err != nil {
 		return nil, err
@@ -93,6 +96,18 @@ func (f *family) startShell() (report, stderr int, err error) {
 	theirs := []int{setup[0], stdout[1], errs[1], prelude[0], theirReport, stdin[0]}
 	defer fdio.CloseAll(theirs...)
 	attr := &syscall.ProcAttr{Dir: "/", Env: []string{"GOMAXPROCS=1"}, Sys: &syscall.SysProcAttr{Setsid: true}}
+	if f.Plan.Spec.Terminal {
+		var slave int
+		if f.terminal, slave, err = warm.OpenTerminal(); err != nil {
+			return 0, 0, err
+		}
+		defer unix.Close(slave)
+		if err := errors.Join(unix.Dup3(f.terminal, stdin[1], unix.O_CLOEXEC), unix.Dup3(f.terminal, stdout[0], unix.O_CLOEXEC)); err != nil {
+			return 0, 0, os.NewSyscallError("dup3", err)
+		}
+		theirs = []int{setup[0], slave, slave, prelude[0], theirReport, slave}
+		attr.Sys.Setctty, attr.Sys.Ctty = true, unix.Stdout
+	}
 	for _, fd := range theirs {
 		attr.Files = append(attr.Files, uintptr(fd))
 	}
@@ -167,7 +182,7 @@ func (f *family) run(ctx context.Context, r *Run, stdout, stderr io.Writer, stdi
 	if !r.HasStdin {
 		stdin = nil
 	}
-	if f.Plan.Spec.Profile.Tmp > 0 {
+	if f.Plan.Spec.Profile.Tmp > 0 && f.Plan.Spec.Home == "" {
 		go f.pollScratch()
 	}
 	return f.shell.Run(ctx, sandbox.Command{
@@ -175,7 +190,8 @@ func (f *family) run(ctx context.Context, r *Run, stdout, stderr io.Writer, stdi
 	}, f)
 }
 
-// pollScratch holds the limit on the scratch folders together. Each tmpfs holds it only for itself.
+// pollScratch holds the limit on the scratch folders together. Each tmpfs holds it only for itself,
+// which will do where the Home takes the place of all but one.
 func (f *family) pollScratch() {
 	over := f.Plan.Spec.Profile
 	over.Tmp++

@@ -4,13 +4,15 @@
 // It dials [Socket] twice, for a link and for handing over portals, and writes [Direct] to its
 // standard output. Where the runtime does not let it, as gVisor and Kata do not, it writes [Relayed]
 // and uses its standard streams as the link. The link is a yamux session in which the worker opens
-// four streams: orders with their answers, then standard output, error and input. The container ends
-// when the link does.
+// four streams: orders with their answers, then standard output, error and input. Each later one carries
+// a [Request]. The container ends when the link does.
 package supervisor
 
 import (
+	"encoding/gob"
 	"io"
 	"math"
+	"syscall"
 	"time"
 
 	"github.com/libp2p/go-yamux/v5"
@@ -59,10 +61,9 @@ const (
 
 // Order has one field set. Each but Kill gets an [Answer].
 type Order struct {
-	Setup  *Setup
-	Listen *portal.Address
-	Run    *Run
-	Kill   bool
+	Setup *Setup
+	Run   *Run
+	Kill  bool
 }
 
 // Setup starts the shell.
@@ -88,10 +89,33 @@ type Run struct {
 	Timeout     time.Duration
 }
 
-// Answer ends an order.
+// Answer ends an order or a request.
 type Answer struct {
 	Error string
 	Exit  sandbox.Exit
+	Ports []int
+}
+
+// Request is for one of the methods of a [sandbox.Process]. With no field set it asks for the ports.
+type Request struct {
+	Signal syscall.Signal
+	// After the answer to Dial, the stream is the connection.
+	Dial int
+	// Listen hands over a socket. Over a relayed link, the supervisor listens until the stream ends,
+	// and opens a stream for each connection, which starts with Number.
+	Listen *portal.Address
+	Number uint32
+}
+
+// Read decodes one value, and leaves what follows it in the stream.
+func Read(stream io.Reader, value any) error {
+	return gob.NewDecoder(unbuffered{Reader: stream}).Decode(value)
+}
+
+// unbuffered keeps package gob from adding a buffer, by having a ReadByte that it never calls.
+type unbuffered struct {
+	io.Reader
+	io.ByteReader
 }
 
 // LinkConfig returns the settings of either end of the link.

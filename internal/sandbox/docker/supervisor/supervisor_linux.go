@@ -53,7 +53,6 @@ type supervisor struct {
 	session *yamux.Session
 	// handover carries listeners to the worker. It is nil if the link is relayed.
 	handover *net.UnixConn
-	portals  int
 	family   *family
 }
 
@@ -86,10 +85,10 @@ func serve() error {
 		case err != nil:
 			return nil //nolint:nilerr // the worker has let go
 		case order.Setup != nil:
-			s.family, err = startFamily(order.Setup)
+			if s.family, err = startFamily(order.Setup); err == nil {
+				go s.acceptRequests()
+			}
 			answer(sandbox.Exit{}, err)
-		case order.Listen != nil:
-			answer(sandbox.Exit{}, s.listen(*order.Listen))
 		case order.Run != nil:
 			go func() {
 				exit, err := s.family.run(ctx, order.Run, streams[1], streams[2], streams[3])
