@@ -57,6 +57,8 @@ func newUpCommand(g *globals) *cobra.Command {
 				line := fmt.Sprintf("sluice is ready on %s; workspace: %s; agent credentials: %s", info.URL, cmp.Or(home.Path, "none"), credentials)
 				if info.HTTP != "" {
 					line += "; console: " + cmp.Or(g.config.HTTP.URL, info.HTTP) + " (log in with `sluice console`)"
+					ready["curl"] = g.curlLine(info.HTTP)
+					line += "\n" + ready["curl"]
 				}
 				return g.report(cmd, ready, "%s", line)
 			}
@@ -67,7 +69,7 @@ func newUpCommand(g *globals) *cobra.Command {
 	flags.StringVar(&o.Name, "name", "", "the worker's name (default: the host's)")
 	flags.StringVar(&o.Workspace, "workspace", "", "the default agent's `folder` (default: the current one)")
 	flags.StringVar(&listen, "listen", "", "the `address` of NATS; port 0 picks a free one (default 127.0.0.1:0)")
-	flags.StringVar(&o.HTTP, "http", "", "the `address` of the console, metrics and health checks, or off (default 127.0.0.1:0)")
+	flags.StringVar(&o.HTTP, "http", "", "the `address` of the HTTP API, console, metrics and health checks, or off (default 127.0.0.1:0)")
 	flags.BoolVar(&useDocker, "docker", false, "run the jobs of tier high in containers")
 	flags.BoolVar(&o.OnDemand, stack.OnDemandFlag, false, "exit when idle")
 	flags.Lookup(stack.OnDemandFlag).Hidden = true

@@ -31,6 +31,7 @@ func newAgentCommand(g *globals) *cobra.Command {
 		RunE: func(cmd *cobra.Command, args []string) error {
 			agent.Name = args[0]
 			err := g.addUser(cmd, keyring.Agents, agent.Name, func() (err error) {
+				agent.TokenHash = g.keyring().TokenHash(agent.Name)
 				agent, err = g.call(cmd.Context(), ops.PutAgent, agent)
 				return err
 			})
@@ -38,7 +39,8 @@ func newAgentCommand(g *globals) *cobra.Command {
 				return err
 			}
 			row := g.agentRow(agent)
-			return g.report(cmd, row, "agent %s has role %s; its credentials are in %s", row.Name, row.Role, row.Context)
+			return g.report(cmd, row, "agent %s has role %s; its credentials are in %s, and its bearer token in %s",
+				row.Name, row.Role, row.Context, row.TokenFile)
 		},
 	}
 	add.Flags().StringVar(&agent.Role, "role", "", "its role in the policy (default: default)")
@@ -75,11 +77,13 @@ func newAgentCommand(g *globals) *cobra.Command {
 
 type agentRow struct {
 	registry.Agent
-	Context string `json:"context"`
+	Context   string `json:"context"`
+	TokenFile string `json:"token_file"`
 }
 
 func (g *globals) agentRow(agent registry.Agent) agentRow {
-	return agentRow{agent, g.keyring().Path(keyring.Agents, agent.Name)}
+	agent.TokenHash = ""
+	return agentRow{agent, g.keyring().Path(keyring.Agents, agent.Name), g.keyring().TokenPath(agent.Name)}
 }
 
 func newOperatorCommand(g *globals) *cobra.Command {

@@ -17,9 +17,15 @@ type HTTP struct {
 	Listen, Worker string
 	// URL is where browsers find the console, if not at Listen.
 	URL string
+	// Cert and Key are PEM files, with which Listen speaks TLS.
+	Cert, Key string
+	// Rate is each agent's requests a second, and Concurrency how many it may have open, on one dispatcher.
+	Rate, Concurrency int
 }
 
-func defaultHTTP() HTTP { return HTTP{Listen: "127.0.0.1:0", Worker: "127.0.0.1:0"} }
+func defaultHTTP() HTTP {
+	return HTTP{Listen: "127.0.0.1:0", Worker: "127.0.0.1:0", Rate: 200, Concurrency: 128}
+}
 
 // CheckHTTPAddress returns an error unless address is HOST:PORT or [Off].
 func CheckHTTPAddress(address string) error {
@@ -36,6 +42,17 @@ func (l *loader) validateHTTP(h *HTTP) {
 	}
 	if err := CheckHTTPAddress(h.Worker); err != nil {
 		l.fail("http.worker", "%w", err)
+	}
+	atLeast(l, "http.rate", h.Rate, 1)
+	atLeast(l, "http.concurrency", h.Concurrency, 1)
+	switch {
+	case h.Cert != "" && h.Key != "":
+		l.resolvePath("http.cert", &h.Cert)
+		l.resolvePath("http.key", &h.Key)
+	case h.Cert != "":
+		l.fail("http.cert", "TLS also needs http.key")
+	case h.Key != "":
+		l.fail("http.key", "TLS also needs http.cert")
 	}
 	if h.URL = strings.TrimSuffix(h.URL, "/"); h.URL == "" {
 		return

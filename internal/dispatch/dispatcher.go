@@ -114,6 +114,7 @@ func (d *Dispatcher) begin(ctx context.Context) error {
 	}
 	if _, known := d.registry.Agents.Get(keyring.DefaultAgent); !known {
 		agent := registry.Agent{Name: keyring.DefaultAgent, Role: policy.DefaultRole}
+		agent.TokenHash = keyring.Keyring{State: d.Config.State}.TokenHash(agent.Name)
 		if err := d.registry.Agents.Put(ctx, agent.Name, agent); err != nil {
 			return err
 		}

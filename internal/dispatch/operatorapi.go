@@ -188,12 +188,18 @@ func (d *Dispatcher) putAgent(ctx context.Context, operator string, agent regist
 		return agent, err
 	}
 	old, known := d.registry.Agents.Get(agent.Name)
-	agent = registry.Agent{Name: agent.Name, Role: cmp.Or(agent.Role, old.Role, policy.DefaultRole), Workspace: cmp.Or(agent.Workspace, old.Workspace)}
+	agent = registry.Agent{
+		Name: agent.Name, Role: cmp.Or(agent.Role, old.Role, policy.DefaultRole),
+		Workspace: cmp.Or(agent.Workspace, old.Workspace), TokenHash: cmp.Or(agent.TokenHash, old.TokenHash),
+	}
 	if !slices.Contains(rules.Roles(), agent.Role) {
 		return agent, rpc.Errorf(wire.ErrorBadRequest, "the policy has no role %.64q; it has: %s", agent.Role, strings.Join(rules.Roles(), ", "))
 	}
 	if !known || agent != old {
 		detail := fmt.Sprintf("role %s, workspace %q", agent.Role, agent.Workspace)
+		if agent.TokenHash != old.TokenHash {
+			detail += ", a new token"
+		}
 		if err := d.audit(ctx, operator, string(ops.PutAgent), "agent "+agent.Name, detail); err != nil {
 			return agent, err
 		}

@@ -1,5 +1,5 @@
-// Package keyring keeps NATS credentials in the state folder, and writes the server
-// configuration that confines each of them.
+// Package keyring keeps NATS credentials and bearer tokens in the state folder, and writes the
+// server configuration that confines each of them.
 package keyring
 
 import (
@@ -51,8 +51,14 @@ func (k Keyring) Load(kind Kind, name string) (client.Context, error) {
 	return client.LoadContext(k.Path(kind, name))
 }
 
-// Ensure makes a user's context point at url, with a new password if the user is new.
+// Ensure makes a user's context point at url, with a new password if the user is new. An agent
+// that has no bearer token gets one.
 func (k Keyring) Ensure(kind Kind, name, url string) error {
+	if kind == Agents && wire.ValidName(name) {
+		if err := k.ensureToken(name); err != nil {
+			return err
+		}
+	}
 	context, err := k.Load(kind, name)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
@@ -97,6 +103,11 @@ func (k Keyring) Remove(kind Kind, name string) error {
 	if err := wire.CheckName("name", name); err != nil {
 		return err
 	}
+	if kind == Agents {
+		if err := os.RemoveAll(k.TokenPath(name)); err != nil {
+			return err
+		}
+	}
 	return os.RemoveAll(k.Path(kind, name))
 }
 
@@ -115,11 +126,15 @@ func (k Keyring) Names(kind Kind) ([]string, error) {
 	return names, err
 }
 
-// Passwords returns every password in the keyring, for redaction.
+// Passwords returns every password and token in the keyring, for redaction.
 func (k Keyring) Passwords() ([]string, error) {
 	var passwords []string
 	for _, kind := range []Kind{Services, Operators, Agents} {
-		err := k.each(kind, func(_ string, c client.Context) { passwords = append(passwords, c.Password) })
+		err := k.each(kind, func(name string, c client.Context) {
+			if passwords = append(passwords, c.Password); kind == Agents && k.Token(name) != "" {
+				passwords = append(passwords, k.Token(name))
+			}
+		})
 		if err != nil {
 			return nil, err
 		}

@@ -29,6 +29,8 @@ type Agent struct {
 	Role string `json:"role"`
 	// Workspace is used when an intent names none. The agent may always use it.
 	Workspace string `json:"workspace,omitzero"`
+	// TokenHash stands for its bearer token.
+	TokenHash string `json:"token_hash,omitzero"`
 	Revoked   bool   `json:"revoked,omitzero"`
 }
 

@@ -3,18 +3,22 @@ package service
 import (
 	"cmp"
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/console"
 	"github.com/sluice/sluice/internal/dispatch"
+	"github.com/sluice/sluice/internal/gateway"
 	"github.com/sluice/sluice/internal/keyring"
 	"github.com/sluice/sluice/internal/metrics"
 	"github.com/sluice/sluice/internal/tracing"
@@ -49,16 +53,31 @@ func (e Env) StartMonitor(service, address, lastURL string, parts ...string) (m 
 	if m.tracer, err = tracing.Start(e.Config.Tracing, service, e.Log); err != nil || address == config.Off {
 		return m, err
 	}
-	listener, err := listen(address, lastURL)
+	var cert *certificate
+	servesAgents := slices.Contains(parts, keyring.Dispatcher)
+	if servesAgents && e.Config.HTTP.Cert != "" {
+		cert = &certificate{certFile: e.Config.HTTP.Cert, keyFile: e.Config.HTTP.Key, log: e.Log}
+		err = cert.refresh()
+	}
+	var listener net.Listener
+	if err == nil {
+		listener, err = listen(address, lastURL)
+	}
 	if err != nil {
 		m.Close()
 		return nil, fmt.Errorf("serve HTTP: %w", err)
 	}
 	bound := *listener.Addr().(*net.TCPAddr)
+	if servesAgents && cert == nil && !bound.IP.IsLoopback() {
+		e.Log.Warn("tokens and logins cross the network unencrypted, unless a proxy adds TLS; set http.cert and http.key", "address", bound.String())
+	}
 	if bound.IP.IsUnspecified() {
 		bound.IP = net.IPv4(127, 0, 0, 1)
 	}
 	m.URL = "http://" + bound.String()
+	if cert != nil {
+		m.URL = "https://" + net.JoinHostPort(cert.host(bound.IP.String()), strconv.Itoa(bound.Port))
+	}
 	m.consoleURL = cmp.Or(e.Config.HTTP.URL, m.URL)
 	m.Routes.Handle("GET /metrics", m.metrics)
 	m.Routes.Handle("GET /healthz", &m.Alive)
@@ -67,8 +86,13 @@ func (e Env) StartMonitor(service, address, lastURL string, parts ...string) (m 
 		Handler: m.Routes, ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
 		ErrorLog: slog.NewLogLogger(e.Log.Handler(), slog.LevelWarn),
 	}
+	serve := m.server.Serve
+	if cert != nil {
+		m.server.TLSConfig = &tls.Config{GetCertificate: cert.get}
+		serve = func(listener net.Listener) error { return m.server.ServeTLS(listener, "", "") }
+	}
 	go func() {
-		if err := m.server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+		if err := serve(listener); !errors.Is(err, http.ErrServerClosed) {
 			e.Log.Error("stopped serving HTTP", "error", err)
 		}
 	}()
@@ -113,5 +137,8 @@ func (m *Monitor) addDispatcher(d *dispatch.Dispatcher) {
 	m.Routes.Handle("/", console.New(console.Options{
 		Conn: d.Conn, Logins: d.Logins(), Installation: d.Installation(), URL: m.consoleURL, Log: d.Log,
 	}))
+	gateway.Mount(m.Routes, gateway.Options{
+		Conn: d.Conn, Authenticate: d.Authenticate, Rate: d.Config.HTTP.Rate, Concurrency: d.Config.HTTP.Concurrency,
+	})
 	m.Ready.Set(keyring.Dispatcher, d.Ready)
 }

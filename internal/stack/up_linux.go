@@ -159,7 +159,9 @@ func adopt(ctx context.Context, env service.Env, o Options) (registry.Workspace,
 	if _, revoked := service.Context(env.Config, keyring.Agents, keyring.DefaultAgent); err != nil || revoked != nil {
 		return workspace, err
 	}
-	_, err = api.Call(ctx, ops.PutAgent, registry.Agent{Name: keyring.DefaultAgent, Workspace: workspace.Name})
+	agent := registry.Agent{Name: keyring.DefaultAgent, Workspace: workspace.Name}
+	agent.TokenHash = keyring.Keyring{State: env.Config.State}.TokenHash(agent.Name)
+	_, err = api.Call(ctx, ops.PutAgent, agent)
 	return workspace, err
 }
 
