@@ -69,12 +69,12 @@ func setPaths(into *paths, field string, globs []string) (err error) {
 
 // requestConditions is a compiled [RequestMatch]. Nil holds for every request.
 type requestConditions struct {
-	agents, roles, workspaces, targets, risk names
-	hours                                    *hours
+	agents, roles, workspaces, targets, risk, tools names
+	hours                                           *hours
 }
 
 func compileRequestMatch(m *RequestMatch, roles []string) (*requestConditions, error) {
-	if m.Agents == nil && m.Roles == nil && m.Workspaces == nil && m.Targets == nil && m.Risk == nil && m.Hours == nil {
+	if m.Agents == nil && m.Roles == nil && m.Workspaces == nil && m.Targets == nil && m.Risk == nil && m.Tools == nil && m.Hours == nil {
 		return nil, nil
 	}
 	c := &requestConditions{}
@@ -91,12 +91,13 @@ func compileRequestMatch(m *RequestMatch, roles []string) (*requestConditions, e
 		setNames(&c.workspaces, "workspaces", m.Workspaces),
 		setNames(&c.targets, "targets", m.Targets),
 		setNames(&c.risk, "risk", m.Risk),
+		setNames(&c.tools, "tools", m.Tools),
 	)
 }
 
 func (c *requestConditions) hold(r *Request) bool {
 	return c == nil || c.risk.take(string(r.Intent.RiskLevel)) && c.roles.take(r.Role) && c.agents.take(r.Agent) &&
-		c.workspaces.take(r.Workspace) && c.targets.take(r.Target) && (c.hours == nil || c.hours.hold(r.Time))
+		c.workspaces.take(r.Workspace) && c.targets.take(r.Target) && c.tools.take(r.toolName()) && (c.hours == nil || c.hours.hold(r.Time))
 }
 
 type hours struct {

@@ -27,15 +27,19 @@ type roleEntry struct {
 	Writes  []string
 	Network *bool
 	Discard *bool
+	Tools   []string
+	Groups  []string
 	Limits  limitsEntry
 }
 
 type agentEntry struct {
-	Limits limitsEntry
+	Provides []string
+	Limits   limitsEntry
 }
 
 type limitsEntry struct {
 	Concurrency *int
+	Background  *int
 	Rate        *int
 	Per         yamlfile.Duration
 }
@@ -55,6 +59,7 @@ type RequestMatch struct {
 	Workspaces []string
 	Targets    []string
 	Risk       []string
+	Tools      []string
 	Hours      *hoursEntry
 }
 

@@ -98,6 +98,9 @@ func (t *tally) runsOnHost(pipelines []shell.Pipeline, c *shell.Command) bool {
 // planHost sets the tier and the grants, or says what stands in the way.
 func (p *Policy) planHost(t *tally, role *role, commands []shell.Command) ([]shell.Pipeline, error) {
 	in := &t.request.Intent
+	if in.Background {
+		return nil, errors.New("it is a background job")
+	}
 	pipelines, err := shell.Pipelines(in.Command)
 	if err != nil {
 		return nil, err

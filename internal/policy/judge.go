@@ -33,6 +33,12 @@ func (p *Policy) Judge(r Request) Judgement {
 		t.add(p.unknownRole(r.Role))
 		return t.finish()
 	}
+	if denial, ok := role.checkAction(&r); ok {
+		t.add(denial)
+	}
+	if r.Intent.Action == wire.ActionCallTool {
+		return p.judgeCall(t, role)
+	}
 	intent := shell.Command{}
 	for _, host := range r.Intent.Hosts {
 		intent.Hosts = append(intent.Hosts, strings.ToLower(host))
@@ -74,6 +80,9 @@ func (p *Policy) Judge(r Request) Judgement {
 	}
 	p.place(t, &role, commands, forHost)
 	t.Discard = role.discard && t.Tier != wire.TierLow
+	if r.Intent.Background {
+		t.Timeout, t.Discard = wire.MaxTimeout*time.Second, false // it has no changes to discard
+	}
 	return t.finish()
 }
 
@@ -91,7 +100,9 @@ func (p *Policy) analyse(r *Request) ([]shell.Command, error) {
 		stdin = string(r.Intent.StdinBase64)
 	}
 	return p.catalog.Analyse(shell.Input{
-		Command: r.Intent.Command, Dir: r.Intent.WorkingDir, Env: r.Intent.Env, Stdin: stdin, UnknownStdin: r.Intent.StdinObject != "",
+		Command: r.Intent.Command, Dir: r.Intent.WorkingDir, Env: r.Intent.Env, UnknownEnv: r.UnknownEnv,
+		// What a file tool reads is the file's content, which is only data.
+		Stdin: stdin, UnknownStdin: r.Intent.StdinObject != "" || r.Intent.Tool != "", OpenStdin: r.Intent.Background,
 		WorkspaceAlias: r.WorkspacePath, Session: r.Intent.Session != "",
 	})
 }

@@ -121,8 +121,10 @@ func (p *Policy) apply(file *policyFile, base *Policy) (err error) {
 		return at("programs."+key, err)
 	}
 	for _, name := range slices.Sorted(maps.Keys(file.Roles)) {
-		r := p.roles[name]
-		r.name = name
+		r, known := p.roles[name]
+		if !known {
+			r = role{name: name, limits: Limits{Background: DefaultBackground}}
+		}
 		if p.roles[name], err = r.with(file.Roles[name]); err != nil {
 			return at("roles."+name, err)
 		}
@@ -130,6 +132,9 @@ func (p *Policy) apply(file *policyFile, base *Policy) (err error) {
 	for _, name := range slices.Sorted(maps.Keys(file.Agents)) {
 		if err := file.Agents[name].Limits.applyTo(&Limits{}); err != nil {
 			return at("agents."+name+".limits", err)
+		}
+		if err := checkNames("provides", file.Agents[name].Provides); err != nil {
+			return at("agents."+name, err)
 		}
 	}
 	for _, name := range file.Disable {

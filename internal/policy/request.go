@@ -15,6 +15,12 @@ type Request struct {
 	// Role is the agent's role. Empty means "default"; one that the policy lacks is denied.
 	Role   string
 	Intent wire.Intent
+	// UnknownEnv names variables that are set to values which policy may not see.
+	UnknownEnv []string
+	// ToolWrites says that the tool which a call_tool intent names can change the workspace.
+	ToolWrites bool
+	// ByOperator says that an operator asks in the agent's name, and so needs none of its tools.
+	ByOperator bool
 	// Workspace is the workspace's name.
 	Workspace string
 	// WorkspacePath is the workspace's folder on its host, which the sandbox shows as an
@@ -94,10 +100,15 @@ type Effects struct {
 	Before, After func(path string) (io.ReadCloser, error)
 }
 
+// DefaultBackground is [Limits.Background] where the policy sets none.
+const DefaultBackground = 8
+
 // Limits bounds one agent's jobs. Zero means unlimited.
 type Limits struct {
 	Concurrency int
 	// Rate is the number of jobs allowed in each Per.
 	Rate int
 	Per  time.Duration
+	// Background is the number of background jobs that may be unfinished at once.
+	Background int
 }

@@ -27,6 +27,8 @@ type role struct {
 	noNetwork bool
 	discard   bool
 	limits    Limits
+	// toolbox is nil when the tools follow from the other bounds.
+	toolbox *toolbox
 }
 
 // with returns the role as entry changes it.
@@ -42,6 +44,10 @@ func (r role) with(entry roleEntry) (role, error) {
 		writes, pathsErr := newPaths(entry.Writes)
 		r.writes, err = &writes, cmp.Or(err, at("writes", pathsErr))
 	}
+	if entry.Tools != nil || entry.Groups != nil {
+		r.toolbox = &toolbox{entry.Tools, entry.Groups}
+		err = cmp.Or(err, checkNames("tools", entry.Tools), checkNames("groups", entry.Groups))
+	}
 	if entry.Network != nil {
 		r.noNetwork = !*entry.Network
 	}
@@ -55,13 +61,16 @@ func (e limitsEntry) applyTo(l *Limits) error {
 	if e.Concurrency != nil {
 		l.Concurrency = *e.Concurrency
 	}
+	if e.Background != nil {
+		l.Background = *e.Background
+	}
 	if e.Rate != nil {
 		l.Rate = *e.Rate
 	}
 	if l.Per = cmp.Or(e.Per.Std(), l.Per, time.Minute); l.Rate == 0 {
 		l.Per = 0
 	}
-	if l.Concurrency < 0 || l.Rate < 0 {
+	if l.Concurrency < 0 || l.Rate < 0 || l.Background < 0 {
 		return errors.New("a limit cannot be negative; 0 means unlimited")
 	}
 	return nil

@@ -27,11 +27,15 @@ const wordCost = 64
 type Input struct {
 	Command string
 	// Dir is absolute, or relative to the workspace.
-	Dir   string
-	Env   map[string]string
-	Stdin string
+	Dir string
+	Env map[string]string
+	// UnknownEnv names further variables, whose values are not given.
+	UnknownEnv []string
+	Stdin      string
 	// UnknownStdin says that the input is a file which the analysis is not given.
 	UnknownStdin bool
+	// OpenStdin says that anything may be written after Stdin, while the command runs.
+	OpenStdin bool
 	// WorkspaceAlias is a second path of the workspace, or empty.
 	WorkspaceAlias string
 	// Session says that earlier commands may have set variables.
@@ -85,6 +89,12 @@ func (c *Catalog) Analyse(in Input) (commands []Command, err error) {
 	if in.UnknownStdin {
 		a.stdin = value{Unknown, markFile}
 	}
+	if in.OpenStdin {
+		a.stdin = unknown
+		if in.Stdin != "" {
+			a.stdin.text = strings.ReplaceAll(in.Stdin, Unknown, "") + "\n" + Unknown
+		}
+	}
 	a.commands = make([]Command, 0, 4)
 	if in.WorkspaceAlias != "" {
 		if alias := path.Clean(in.WorkspaceAlias); len(alias) > 1 {
@@ -98,6 +108,9 @@ func (c *Catalog) Analyse(in Input) (commands []Command, err error) {
 		for _, name := range slices.Sorted(maps.Keys(in.Env)) {
 			a.assignText(name, value{text: in.Env[name]})
 		}
+	}
+	for _, name := range in.UnknownEnv {
+		a.assignText(name, unknown)
 	}
 	a.list(tree.Stmts)
 	a.uncalledFunctions()
