@@ -12,6 +12,7 @@ import (
 	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/ops"
 	"github.com/sluice/sluice/internal/textsafe"
+	"github.com/sluice/sluice/internal/tool"
 	"github.com/sluice/sluice/wire"
 )
 
@@ -34,6 +35,9 @@ func Read(first ledger.Event) Asked {
 	in, err := intent.Parse([]byte(first.Intent))
 	if err != nil {
 		return Asked{Command: first.Intent, Redacted: first.Sensitive}
+	}
+	if in = tool.Effective(in); in.Tool != "" {
+		in.Stdin = "" // it only repeats the arguments
 	}
 	return Asked{
 		Command: intent.Describe(in), Reason: in.Reason, WorkingDir: in.WorkingDir, Env: in.Env,

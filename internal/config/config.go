@@ -23,6 +23,7 @@ type Config struct {
 	Listen     string
 	NATS       NATS
 	Policy     string
+	Tools      []string
 	Log        Log
 	HTTP       HTTP
 	Tracing    Tracing

@@ -148,6 +148,7 @@ func (l *loader) resolvePaths() {
 	optional("nats.cert", &c.NATS.Cert)
 	optional("nats.key", &c.NATS.Key)
 	optional("dispatcher.webhook.secret_file", &c.Dispatcher.Webhook.SecretFile)
+	list("tools", c.Tools)
 	list("secrets.files", c.Secrets.Files)
 	for i := range c.Worker.Workspaces {
 		l.resolvePath(fmt.Sprintf("worker.workspaces.%d.path", i), &c.Worker.Workspaces[i].Path)

@@ -41,6 +41,7 @@ type submission struct {
 	intent wire.Intent
 	// invalid is why text is no intent.
 	invalid error
+	call
 }
 
 func (s *submission) parse() {
@@ -48,11 +49,12 @@ func (s *submission) parse() {
 	if s.invalid == nil && s.intent.ID != "" && s.intent.ID != s.id {
 		s.invalid = fmt.Errorf(`"id" is %q but the job is being submitted as %q; leave "id" out`, s.intent.ID, s.id)
 	}
+	s.unwrap()
 }
 
 func (s *submission) digest() string {
 	if s.invalid == nil {
-		return intent.Digest(s.intent)
+		return intent.Digest(s.sent)
 	}
 	sum := sha256.Sum256(s.text)
 	return hex.EncodeToString(sum[:16])
@@ -121,6 +123,9 @@ func (d *Dispatcher) judge(ctx context.Context, s *submission, job *ledger.Job) 
 	} else if !known || agent.Revoked {
 		return "", refuse(wire.StatusDenied, "agent %s is not registered, or has been revoked", s.agent)
 	}
+	if err := d.resolveCall(ctx, agent, s, job); err != nil {
+		return "", err
+	}
 	if d.carriesMarker(s.intent) {
 		job.Decision, job.Rules = wire.Deny, []string{"marker"}
 		return "", refuse(wire.StatusDenied, "the intent holds a marker that Sluice put in place of a secret or of cut output, "+
@@ -136,7 +141,7 @@ func (d *Dispatcher) judge(ctx context.Context, s *submission, job *ledger.Job) 
 	}
 	judgement := rules.Judge(policy.Request{
 		Agent: agent.Name, Role: agent.Role, Intent: s.intent, Workspace: place.Name, WorkspacePath: place.Path,
-		Target: cmp.Or(job.Worker, s.intent.Target), Time: time.Now(),
+		Target: cmp.Or(job.Worker, s.intent.Target), Time: time.Now(), ToolWrites: s.toolWrites(), ByOperator: job.Operator != "",
 		Granted: func(scope string) bool { return d.granted(job, scope) },
 		HasHostTier: func() bool {
 			return slices.ContainsFunc(d.workers(cmp.Or(job.Worker, s.intent.Target)), func(w registry.Worker) bool { return slices.Contains(w.Tiers, wire.TierHost) })

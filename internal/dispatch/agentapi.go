@@ -30,6 +30,8 @@ func (d *Dispatcher) agentVerbs() map[string]rpc.Handler {
 		string(wire.VerbSubmit):   submit(func(wire.Status) bool { return true }),
 		string(wire.VerbCheck):    d.check,
 		string(wire.VerbUndo):     rpc.Typed(d.undo),
+		string(wire.VerbTools):    rpc.Typed(d.listTools),
+		string(wire.VerbProvide):  rpc.Typed(d.provide),
 		string(wire.VerbGet):      rpc.Typed(d.get),
 		string(wire.VerbUpload):   d.onObject(upload),
 		string(wire.VerbDownload): d.onObject(download),

@@ -112,6 +112,9 @@ func (d *Dispatcher) begin(ctx context.Context) error {
 	if _, err := d.registry.Policy(); err != nil {
 		return err
 	}
+	if err := d.installTools(ctx); err != nil {
+		return err
+	}
 	if _, known := d.registry.Agents.Get(keyring.DefaultAgent); !known {
 		agent := registry.Agent{Name: keyring.DefaultAgent, Role: policy.DefaultRole}
 		agent.TokenHash = keyring.Keyring{State: d.Config.State}.TokenHash(agent.Name)

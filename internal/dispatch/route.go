@@ -47,6 +47,9 @@ func (d *Dispatcher) withFreshFleet(ctx context.Context, check func() error) err
 
 // locate picks the job's workspace and sets it on job.
 func (d *Dispatcher) locate(ctx context.Context, agent registry.Agent, s *submission, job *ledger.Job) (found place, err error) {
+	if s.needsNoWorkspace() {
+		return found, nil
+	}
 	in := s.intent
 	if in.Action == wire.ActionUndo {
 		undone, err := d.undoTarget(ctx, s)
@@ -180,6 +183,9 @@ func (d *Dispatcher) checkServable(ctx context.Context, job ledger.Job, target s
 // offer sends a queued job to one worker that can run it. A scratch job that is still queued at
 // its next review may go to another.
 func (d *Dispatcher) offer(event ledger.Event, s *submission) error {
+	if err := d.restoreCall(event, s); err != nil {
+		return err
+	}
 	workers, _ := d.able(event.Job, s.intent.Target) // with none left, the job waits for one or expires
 	if online := slices.DeleteFunc(slices.Clone(workers), func(w registry.Worker) bool { return !w.Takes(event.Tier) }); len(online) > 0 {
 		workers = online
@@ -193,7 +199,7 @@ func (d *Dispatcher) offer(event ledger.Event, s *submission) error {
 		worker = other
 	}
 	event.Intent = ""
-	data, err := json.Marshal(workorder.Offer{Event: event, Revision: event.Revision, Intent: s.intent, Receipt: s.receipt, First: s.admitted},
+	data, err := json.Marshal(workorder.Offer{Event: event, Revision: event.Revision, Intent: s.intent, Tool: s.tool, Receipt: s.receipt, First: s.admitted},
 		jsontext.AllowInvalidUTF8(true))
 	if err != nil {
 		return err

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/wire"
 )
 
 // serviceAccount holds the streams and every internal subject.
@@ -23,7 +24,7 @@ type object = map[string]any
 // not check a reply subject against permissions, so nothing weaker keeps one user from steering
 // answers onto another's subjects.
 func (k Keyring) ServerConfig() (string, error) {
-	var services []object
+	var services, provided []object
 	accounts := object{}
 	err := k.each(Services, func(_ string, c client.Context) {
 		services = append(services, object{"user": c.User, "password": c.Password})
@@ -33,14 +34,15 @@ func (k Keyring) ServerConfig() (string, error) {
 	}
 	err = k.each(Agents, func(name string, c client.Context) {
 		accounts["AGENT_"+name] = confined(name, c,
-			[]string{"sluice.intents." + name + ".*", "sluice.api." + name + ".*"}, "sluice.replies."+name+".>")
+			[]string{"sluice.intents." + name + ".*", "sluice.api." + name + ".*"}, "sluice.replies."+name+".>", wire.ToolSubject(name, "*"))
+		provided = append(provided, object{"service": object{"account": "AGENT_" + name, "subject": wire.ToolSubject(name, "*")}})
 	})
 	if err != nil {
 		return "", err
 	}
 	err = k.each(Operators, func(name string, c client.Context) {
 		accounts["OPERATOR_"+name] = confined(name, c,
-			[]string{"sluice.ops." + name + ".*", "sluice.intents.*.*", "sluice.api.*.*"}, "sluice.replies.>")
+			[]string{"sluice.ops." + name + ".*", "sluice.intents.*.*", "sluice.api.*.*"}, "sluice.replies.>", "")
 	})
 	if err != nil {
 		return "", err
@@ -48,6 +50,7 @@ func (k Keyring) ServerConfig() (string, error) {
 	accounts[serviceAccount] = object{
 		"jetstream": "enabled",
 		"users":     services,
+		"imports":   provided,
 		"exports": []object{
 			{"service": "sluice.intents.*.*"},
 			// A run request is answered when its job ends, which can be hours later.
@@ -60,22 +63,20 @@ func (k Keyring) ServerConfig() (string, error) {
 	return fmt.Sprintf("max_payload: %d\naccounts: %s\n", maxPayload, text), err
 }
 
-func confined(name string, c client.Context, requests []string, replies string) object {
+// confined returns a user's account. Calls, if set, is where only the services may send it requests.
+func confined(name string, c client.Context, requests []string, replies, calls string) object {
 	imports := []object{{"stream": object{"account": serviceAccount, "subject": replies}}}
 	for _, subject := range requests {
 		imports = append(imports, object{"service": object{"account": serviceAccount, "subject": subject}})
 	}
-	return object{
-		"imports": imports,
-		"users": []object{{
-			"user":     c.User,
-			"password": c.Password,
-			"permissions": object{
-				"publish":   object{"allow": requests},
-				"subscribe": object{"allow": []string{replies, inboxPrefix(name) + ".>"}},
-			},
-		}},
+	heard, permissions := []string{replies, inboxPrefix(name) + ".>"}, object{"publish": object{"allow": requests}}
+	account := object{"imports": imports, "users": []object{{"user": c.User, "password": c.Password, "permissions": permissions}}}
+	if calls != "" {
+		heard, permissions["allow_responses"] = append(heard, calls), object{"max": 1, "expires": "1h"}
+		account["exports"] = []object{{"service": calls, "accounts": []string{serviceAccount}, "response_threshold": "1h"}}
 	}
+	permissions["subscribe"] = object{"allow": heard}
+	return account
 }
 
 // MayAnswer reports whether a service may send an answer to this reply subject. Across accounts

@@ -67,6 +67,10 @@ type Job struct {
 	// Turn is the chat turn that the job belongs to, and Tool the tool that it calls.
 	Turn string `json:"turn,omitzero"`
 	Tool string `json:"tool,omitzero"`
+	// ToolDigest is the version of the tool that was judged, unless it is built in.
+	ToolDigest string `json:"tool_digest,omitzero"`
+	// Answered is set if a function answers the call, outside any sandbox.
+	Answered bool `json:"answered,omitzero"`
 	// Detached is set once a Background job has started.
 	Background bool `json:"background,omitzero"`
 	Detached   bool `json:"detached,omitzero"`
@@ -128,7 +132,7 @@ type Job struct {
 // Sealed reports whether the job has no way out of its sandbox, so that a run whose output and
 // changes are dropped is as good as none.
 func (j *Job) Sealed() bool {
-	return len(j.Needs) == 0 && len(j.Hosts) == 0 && j.Tier != wire.TierHost && !j.Background
+	return len(j.Needs) == 0 && len(j.Hosts) == 0 && j.Tier != wire.TierHost && !j.Background && !j.Answered
 }
 
 // Event is one step of a job. A job's last event is its state.

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/intent"
+	"github.com/sluice/sluice/internal/tool"
 	"github.com/sluice/sluice/wire"
 )
 
@@ -137,6 +138,7 @@ func (e Event) Sent() (wire.Intent, string) {
 		_ = json.Unmarshal([]byte(e.Intent), &in)
 		return in, cmp.Or(in.Command, e.Intent)
 	}
+	in = tool.Effective(in)
 	return in, intent.Describe(in)
 }
 

@@ -18,6 +18,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sluice/sluice/internal/bus"
+	"github.com/sluice/sluice/internal/tool"
 )
 
 // formatVersion covers everything in the two buckets.
@@ -84,6 +85,7 @@ type Registry struct {
 	Workers *Table[Worker]
 	Pauses  *Table[Pause]
 	Grants  *Table[Grant]
+	Tools   *Table[tool.Definition]
 	// Changed receives after any table has changed. It serves one reader.
 	Changed chan struct{}
 
@@ -120,6 +122,9 @@ func (r *Registry) load(ctx context.Context, b *bus.Bus) (err error) {
 		return err
 	}
 	if r.Grants, err = watch[Grant](ctx, r, b.Control, "grant"); err != nil {
+		return err
+	}
+	if r.Tools, err = watch[tool.Definition](ctx, r, b.Control, "tool"); err != nil {
 		return err
 	}
 	if r.policies, err = watch[PolicySource](ctx, r, b.Control, "policy"); err != nil {

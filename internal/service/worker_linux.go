@@ -33,7 +33,7 @@ func (e Env) StartWorker(ctx context.Context, dir string) (w *worker.Worker, sto
 	if err == nil {
 		w, err = worker.Start(ctx, worker.Options{
 			Config: c, Conn: conn, Log: log, Dir: resolved(dir)[0], Backends: backends.Backends, Secrets: secrets,
-			Private: append(resolved(c.Path, c.Policy, c.NATS.CA, c.NATS.Cert, c.HTTP.Cert), hidden...),
+			Private: append(resolved(append([]string{c.Path, c.Policy, c.NATS.CA, c.NATS.Cert, c.HTTP.Cert}, c.Tools...)...), hidden...),
 			Metrics: e.Monitor.metrics, Tracer: e.Monitor.tracer,
 		})
 	}

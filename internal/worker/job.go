@@ -108,6 +108,10 @@ func (j *job) work() {
 	if j.Event.Outcome != nil {
 		j.outcome = *j.Event.Outcome
 	}
+	if j.Event.Answered {
+		j.answer()
+		return
+	}
 	var err error
 	if j.folder, err = j.worker.folders.use(j.worker.ctx, j.Event.Workspace); err != nil {
 		j.fail(err)

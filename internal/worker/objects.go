@@ -24,6 +24,9 @@ func (j *job) objects() (objects.Store, error) {
 // stdin returns the command's input, or nil. An object is fetched and checked in full first, so
 // that the command gets exactly what was judged and approved.
 func (j *job) stdin() (io.Reader, error) {
+	if j.Tool != nil {
+		return j.toolInput()
+	}
 	ref := j.Intent.StdinObject
 	if inline := append(j.Intent.StdinBase64, j.Intent.Stdin...); len(inline) > 0 {
 		return bytes.NewReader(inline), nil

@@ -4,6 +4,7 @@ package workorder
 
 import (
 	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/tool"
 	"github.com/sluice/sluice/wire"
 )
 
@@ -29,6 +30,8 @@ type Offer struct {
 	Event    ledger.Event `json:"event"`
 	Revision uint64       `json:"revision"`
 	Intent   wire.Intent  `json:"intent"`
+	// Tool is the tool that Intent calls, unless that is built in.
+	Tool *tool.Definition `json:"tool,omitzero"`
 	// First is set on the offer that follows a new job's decision.
 	First bool `json:"first,omitzero"`
 	// Receipt, if set, is the ack subject of the raw intent.

@@ -68,6 +68,7 @@ func (j Job) request(folders Folders) (policy.Request, bool) {
 	first := j.First
 	in, _ := first.Sent()
 	judged := first.Decision != "" && !slices.Contains(first.Rules, ruleMarker) && (in.Command != "" || in.Action != "")
+	judged = judged && in.Action != wire.ActionCallTool // the record lacks what such a tool was given
 	return policy.Request{
 		Agent: first.Agent, Role: first.Role, Intent: in, Workspace: first.Workspace, WorkspacePath: folders[first.Workspace],
 		Target: cmp.Or(first.Worker, in.Target), Time: first.Time,

@@ -1,0 +1,3 @@
+# sluice up --config examples/tools/sluice.yaml
+tools: [.]
+policy: policy.yaml
