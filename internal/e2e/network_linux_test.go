@@ -123,7 +123,7 @@ func TestNetwork(t *testing.T) {
 		s.Bash(fmt.Sprintf("git clone -q %s/repo.git .; git remote set-url origin ssh://git@git.example.com:%s/repo.git", sites.dir, sshPort))
 		holds(t, approved(s, wire.Intent{Command: "git push -q origin HEAD:unlent"}).Stderr, "Permission denied")
 		s.Run("git branch lent")
-		result := approvedRun(s, "git push -q origin lent && ssh-add -D; ssh-add -l; cat ~/.sluice/known_hosts")
+		result := approvedRun(s, "git push -q origin lent && ssh-add -D; ssh-add -l; cat /dev/shm/.sluice/known_hosts")
 		holds(t, result.Stdout, "(ED25519)", "git.example.com")
 		lacks(t, result.Stdout, "unrelated")
 		equal(t, result.Message, "")

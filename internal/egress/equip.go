@@ -13,11 +13,13 @@ import (
 const (
 	proxyHost, proxyPort = "127.0.0.1", "61080"
 
-	kitDir      = sandbox.HomeDir + "/.sluice"
+	// The home folder and /tmp can be those of other jobs too.
+	kitDir      = sandbox.PrivateDir + "/.sluice"
 	bundleFile  = kitDir + "/ca.pem"
 	connectFile = kitDir + "/connect"
-	sshConfig   = sandbox.HomeDir + "/.ssh/config"
-	agentSocket = sandbox.TmpDir + "/.sluice-ssh-agent"
+	sshConfig   = kitDir + "/ssh_config"
+	wgetConfig  = kitDir + "/wgetrc"
+	agentSocket = kitDir + "/ssh-agent"
 )
 
 // maxArgument is the kernel's bound on one argument.
@@ -74,6 +76,7 @@ func (s *Session) environment() map[string]string {
 	}), ","), "no_proxy NO_PROXY")
 	if s.certificates() != "" {
 		set(bundleFile, "SSL_CERT_FILE CURL_CA_BUNDLE GIT_SSL_CAINFO NODE_EXTRA_CA_CERTS REQUESTS_CA_BUNDLE PIP_CERT CARGO_HTTP_CAINFO AWS_CA_BUNDLE DENO_CERT")
+		set(wgetConfig, "WGETRC")
 	}
 	registries := s.proxy.config.Registries
 	set(registries.PyPI, "PIP_INDEX_URL UV_INDEX_URL")
@@ -102,18 +105,23 @@ func (s *Session) setUp() string {
 		sshConfig: "BatchMode yes\nUserKnownHostsFile " + kitDir + "/known_hosts\n" +
 			"Host * !localhost\n\tProxyCommand " + connectFile + " %h %p\n",
 	}
+	// These leave a session's own files alone, and do no harm to its jobs without network.
+	defaults := map[string]string{sandbox.HomeDir + "/.ssh/config": "Include " + sshConfig + "\n"}
 	if registry := s.proxy.config.Registries.NPM; registry != "" {
 		// A variable would outrank the project's own .npmrc.
-		files[sandbox.HomeDir+"/.npmrc"] = "registry=" + registry + "\n"
+		defaults[sandbox.HomeDir+"/.npmrc"] = "registry=" + registry + "\n"
 	}
 	var script strings.Builder
 	script.WriteString("( PATH=/usr/bin:/bin:$PATH; umask 77; mkdir -p " + kitDir + " " + sandbox.HomeDir + "/.ssh\n")
 	if certificates := s.certificates(); certificates != "" {
 		files[bundleFile] = certificates
-		files[sandbox.HomeDir+"/.wgetrc"] = "ca_certificate=" + bundleFile + "\n"
+		files[wgetConfig] = "ca_certificate=" + bundleFile + "\n"
 	}
 	for _, path := range slices.Sorted(maps.Keys(files)) {
 		fmt.Fprintf(&script, "printf %%s %s >|%s\n", quote(files[path]), path)
+	}
+	for _, path := range slices.Sorted(maps.Keys(defaults)) {
+		fmt.Fprintf(&script, "[[ -e %[2]s ]] || printf %%s %[1]s >|%[2]s\n", quote(defaults[path]), path)
 	}
 	if files[bundleFile] != "" {
 		script.WriteString(`for roots in /etc/ssl/certs/ca-certificates.crt /etc/pki/tls/certs/ca-bundle.crt /etc/ssl/ca-bundle.pem /etc/ssl/cert.pem; do
