@@ -69,14 +69,17 @@ func loadCredential(entry config.Credential, getenv func(string) string) (*crede
 	return c, nil
 }
 
-// addTo leaves alone a value of the client's own, such as a short-lived token that the host gave it.
-func (c *credential) addTo(header http.Header) {
+// addTo reports whether it did. It leaves alone a value of the client's own, such as a short-lived
+// token that the host gave it.
+func (c *credential) addTo(header http.Header) bool {
 	name := cmp.Or(c.Header, "Authorization")
 	given := header.Get(name)
 	decoded, _ := base64.StdEncoding.DecodeString(strings.TrimPrefix(given, "Basic "))
-	if given == "" || strings.Contains(given+string(decoded), placeholderPrefix) {
-		header.Set(name, c.value)
+	if given != "" && !strings.Contains(given+string(decoded), placeholderPrefix) {
+		return false
 	}
+	header.Set(name, c.value)
+	return true
 }
 
 // authority is a certificate authority that one job trusts. Its key stays in memory.

@@ -123,7 +123,13 @@ func (s *Session) forwardWithCredential(w http.ResponseWriter, r *http.Request, 
 		http.Error(w, "sluice: "+r.Method+" is not passed on with a credential", http.StatusMethodNotAllowed)
 		return
 	}
-	c := d.credential
+	c, added := d.credential, false
+	// The relay panics when a client hangs up in the middle of an answer.
+	defer func() {
+		if added {
+			s.record.amend(d.target, func(row *ledger.Connection) { row.Credential = c.Name })
+		}
+	}()
 	relay := s.relay(d, d.secure(), c.masker)
 	relay.Rewrite = func(r *httputil.ProxyRequest) {
 		// Whatever the client calls the host, the request is for the one that the credential belongs to.
@@ -133,11 +139,10 @@ func (s *Session) forwardWithCredential(w http.ResponseWriter, r *http.Request, 
 		for _, name := range []string{"Accept-Encoding", "Upgrade", "Connection"} {
 			r.Out.Header.Del(name)
 		}
-		c.addTo(r.Out.Header)
+		added = c.addTo(r.Out.Header)
 	}
 	relay.ModifyResponse = c.masker.response
 	relay.ServeHTTP(maskedWriter{w, c.masker}, r)
-	s.record.amend(d.target, func(row *ledger.Connection) { row.Credential = c.Name })
 }
 
 // authority is the destination as a URL for https has it.

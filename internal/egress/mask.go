@@ -60,8 +60,20 @@ func (m *masker) response(r *http.Response) error {
 	if r.StatusCode == http.StatusSwitchingProtocols || r.Body != http.NoBody && encoding != "" && encoding != "identity" {
 		return errors.New("the answer is encoded so that it cannot be searched for the credential")
 	}
-	r.Body, r.Trailer = &maskedBody{masker: m, from: r.Body, response: r}, nil
+	m.body(r)
 	return nil
+}
+
+func (m *masker) body(r *http.Response) {
+	r.Body, r.Trailer = &maskedBody{masker: m, from: r.Body, response: r}, nil
+}
+
+func (m *masker) header(h http.Header) {
+	for _, values := range h {
+		for i := range values {
+			values[i] = m.text(values[i])
+		}
+	}
 }
 
 type maskedBody struct {
@@ -107,11 +119,7 @@ type maskedWriter struct {
 }
 
 func (w maskedWriter) WriteHeader(status int) {
-	for _, values := range w.Header() {
-		for i := range values {
-			values[i] = w.masker.text(values[i])
-		}
-	}
+	w.masker.header(w.Header())
 	w.ResponseWriter.WriteHeader(status)
 }
 

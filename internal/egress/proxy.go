@@ -20,6 +20,7 @@ import (
 
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/egress/hostlist"
+	"github.com/sluice/sluice/internal/output"
 )
 
 // Proxy holds what a worker's jobs share. It is safe for concurrent use.
@@ -32,6 +33,8 @@ type Proxy struct {
 	upstream    func(*url.URL) (*url.URL, error)
 	credentials []*credential
 	secrets     []string
+	// logins hides those of upstream proxies. It is nil without any.
+	logins *masker
 	// extraCA is the certificates of egress.ca, as PEM.
 	extraCA []byte
 	roots   func() *x509.CertPool
@@ -54,12 +57,7 @@ func New(c config.Egress, getenv func(string) string) (*Proxy, error) {
 		NoProxy: cmp.Or(strings.Join(c.NoProxy, ","), either("NO_PROXY")),
 	}
 	p.upstream = upstream.ProxyFunc()
-	for _, text := range []string{upstream.HTTPProxy, upstream.HTTPSProxy} {
-		if parsed, err := url.Parse(text); err == nil {
-			password, _ := parsed.User.Password()
-			p.secrets = append(p.secrets, password)
-		}
-	}
+	p.hideLogins(upstream.HTTPProxy, upstream.HTTPSProxy)
 	for _, entry := range c.Credentials {
 		credential, err := loadCredential(entry, getenv)
 		if err != nil {
@@ -71,6 +69,27 @@ func New(c config.Egress, getenv func(string) string) (*Proxy, error) {
 		return nil, fmt.Errorf("egress.ca: %w", err)
 	}
 	return p, nil
+}
+
+// hideLogins keeps the passwords of upstream proxies from jobs.
+func (p *Proxy) hideLogins(upstreams ...string) {
+	var forms []string
+	for _, text := range upstreams {
+		if !strings.Contains(text, "://") {
+			text = "http://" + text
+		}
+		if parsed, err := url.Parse(text); err == nil && parsed.User != nil {
+			password, _ := parsed.User.Password()
+			p.secrets = append(p.secrets, password)
+			forms = append(forms, output.Encodings(basicToken(parsed.User.Username(), password))...)
+			if len(password) >= minSecret {
+				forms = append(forms, output.Encodings(password)...)
+			}
+		}
+	}
+	if forms != nil {
+		p.logins = newMasker(forms)
+	}
 }
 
 // loadCA keeps only the certificates, since the file goes into sandboxes and may hold a key too.

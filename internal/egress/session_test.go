@@ -187,7 +187,7 @@ func (r *rig) raw(text string) string {
 	must(r.t, err)
 	defer conn.Close()
 	fmt.Fprint(conn, text)
-	must(r.t, conn.(*net.TCPConn).CloseWrite())
+	_ = conn.(*net.TCPConn).CloseWrite() // the proxy may have hung up already
 	answer, _ := io.ReadAll(conn)
 	return string(answer)
 }
@@ -417,6 +417,36 @@ func TestUpstreamProxyGetsItsPassword(t *testing.T) {
 		holds(t, r.send("http", "https://a.example.com/", nil), "it answered 418")
 		holds(t, fmt.Sprint(r.proxy.Secrets()), "long-password")
 	}
+}
+
+func TestAnUpstreamProxysPagesDoNotShowItsPassword(t *testing.T) {
+	upstream := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		given := r.Header.Get("Proxy-Authorization")
+		if w.Header().Set("Seen", given); r.Method != http.MethodTrace {
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+		fmt.Fprint(w, "you sent ", given, " ", url.QueryEscape(given))
+	}))
+	defer upstream.Close()
+	for _, scheme := range []string{"http://", ""} {
+		r := newRig(t, config.Egress{Proxy: scheme + "me:long-password@" + upstream.Listener.Addr().String()}, Grant{Hosts: []string{"*"}})
+		holds(t, fmt.Sprint(r.proxy.Secrets()), "long-password")
+		for _, method := range []string{http.MethodGet, http.MethodTrace} {
+			got := r.send("http", "http://a.example.com/", func(r *http.Request, _ *tls.Config) { r.Method = method })
+			if holds(t, got, "you sent Basic ****"); strings.Contains(got, basicToken("me", "long-password")[4:16]) {
+				t.Errorf("the sandbox saw the password: %s", got)
+			}
+		}
+	}
+}
+
+func TestTheRecordNamesACredentialExactlyIfItWasSent(t *testing.T) {
+	c := config.Egress{Credentials: []config.Credential{{Name: "ours", Hosts: []string{"*.example.com"}, SecretEnv: "SECRET"}}}
+	r := newRig(t, c, Grant{Hosts: []string{"*.example.com"}})
+	r.send("http", "https://a.example.com/", func(r *http.Request, _ *tls.Config) { r.Header.Set("Authorization", "its own") })
+	holds(t, r.send("http", "https://b.example.com/short", nil), "unexpected EOF")
+	connections := r.Close().Connections
+	equal(t, connections[0].Credential+","+connections[1].Credential, ",ours")
 }
 
 func TestBadSecretsAndCertificatesStopTheWorker(t *testing.T) {

@@ -52,9 +52,14 @@ func (c *serverConn) Close() error {
 func (s *Session) forwardPlain(w http.ResponseWriter, r *http.Request, d *destination) {
 	var conn *serverConn
 	var start *bufferedStart
-	relay := s.relay(d, d.plain(), nil)
+	logins := s.proxy.logins
+	relay := s.relay(d, d.plain(), logins)
 	relay.ModifyResponse = func(response *http.Response) error {
-		if r.Method == http.MethodGet && r.ContentLength == 0 && response.ContentLength >= spliceFrom && response.Body != http.NoBody {
+		// An upstream proxy's own answers may quote the request, with the worker's login in it.
+		if logins != nil && (response.StatusCode >= http.StatusBadRequest || r.Method == http.MethodTrace) {
+			logins.header(response.Header)
+			logins.body(response)
+		} else if r.Method == http.MethodGet && r.ContentLength == 0 && response.ContentLength >= spliceFrom && response.Body != http.NoBody {
 			conn.detached.Store(true)
 			start = &bufferedStart{response.Body, response.ContentLength}
 			response.Body = start
