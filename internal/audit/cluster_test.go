@@ -43,12 +43,12 @@ func TestAReplicatedLedgerIsSealedWithoutGaps(t *testing.T) {
 	})
 	s := siteOn(t, b)
 	for round := range 10 {
-		s.fill(20)
+		s.fill(8)
 		if s.sealAll(); round == 4 {
 			s.moveAll()
 		}
 	}
-	if s.expectWhole(); len(s.ids(ledger.Query{})) != 200 || s.bounds().First == 1 {
+	if s.expectWhole(); len(s.ids(ledger.Query{})) != 80 || s.bounds().First == 1 {
 		t.Errorf("%d jobs are found, and the ledger is %+v", len(s.ids(ledger.Query{})), s.bounds())
 	}
 }

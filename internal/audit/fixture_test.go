@@ -96,7 +96,7 @@ func siteOn(t *testing.T, b *bus.Bus) *site {
 	s := &site{t: t, intake: map[string]bool{}}
 	s.use(Options{
 		Config: config.Audit{Keep: yamlfile.Duration(time.Hour), MaxSize: yamlfile.GiB}, State: t.TempDir(), Installation: "here",
-		Bus: b, Log: slog.New(slog.NewTextHandler(t.Output(), nil)), Tick: 20 * time.Millisecond,
+		Bus: b, Log: slog.New(slog.NewTextHandler(t.Output(), nil)), Tick: 50 * time.Millisecond,
 		OpenJobs: func(context.Context) (map[string]bool, error) { return s.intake, nil },
 	})
 	return s
@@ -276,7 +276,7 @@ func expectEqual[T comparable](t testing.TB, what any, got, want []T) {
 
 func eventually(t *testing.T, what string, done func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(time.Minute); !done(); time.Sleep(40 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting until %s", what)
 		}

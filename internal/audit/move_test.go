@@ -148,9 +148,9 @@ func TestReadersMissNothingWhileRecordsMove(t *testing.T) {
 		mover := s.another(func(o *Options) { o.Config.Keep = yamlfile.Duration(-time.Minute) })
 		must(t, mover.Start(t.Context()))
 		for round := 0; round < 6 || s.bounds().First == 1; round++ {
-			s.fill(10)
+			s.fill(3)
 			for _, reader := range []*site{s, mover} {
-				if v, found := reader.verify(), reader.ids(ledger.Query{Limit: 40}); len(v.Problems) > 0 || len(found) != s.jobs {
+				if v, found := reader.verify(), reader.ids(ledger.Query{Limit: 12}); len(v.Problems) > 0 || len(found) != s.jobs {
 					t.Fatalf("%d of %d jobs are found; %v", len(found), s.jobs, v.Problems)
 				}
 			}

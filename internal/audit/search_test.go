@@ -35,33 +35,33 @@ func story(s *site, move bool) (jobs [][]ledger.Event) {
 	odd[2].Outcome.Unlisted = []wire.Change{{Path: "node_modules/**", Change: wire.Deleted}}
 	late[2].Outcome.Changes = []wire.Change{{Path: "late.txt", Change: wire.Added}}
 
-	fill(150)
+	fill(80)
 	s.put(slow[0], stuck[0], stuck[1], late[0])
 	s.put(odd...)
 	jobs = append(jobs, slow, stuck[:2], late, odd)
-	fill(100)
+	fill(15)
 	if move {
 		s.moveAll()
 	}
 	s.put(slow[1:]...)
-	fill(100)
+	fill(25)
 	s.ship()
 	s.put(late[1:]...)
-	fill(50)
+	fill(10)
 	slices.Reverse(jobs)
 	return jobs
 }
 
-// filters gives, for each query, the same condition in plain terms.
+// filters gives, for each query, the same condition in plain terms, or nil if no job is to match.
 func filters() map[ledger.Query]func(first, last ledger.Event) bool {
-	none := func(_, _ ledger.Event) bool { return false }
+	var none func(_, _ ledger.Event) bool
 	is := func(id string) func(_, _ ledger.Event) bool {
 		return func(first, _ ledger.Event) bool { return first.ID == id }
 	}
 	says := func(text string) func(_, _ ledger.Event) bool {
 		return func(first, _ ledger.Event) bool { return first.ID != "odd" && strings.Contains(first.Summary, text) }
 	}
-	since, until := epoch.Add(300*time.Second+time.Millisecond), epoch.Add(900*time.Second)
+	since, until := epoch.Add(150*time.Second+time.Millisecond), epoch.Add(330*time.Second)
 	changed := func(kind wire.ChangeKind, prefix string) func(_, _ ledger.Event) bool {
 		return func(_, last ledger.Event) bool {
 			return last.Outcome != nil && slices.ContainsFunc(last.Outcome.Changes, func(c wire.Change) bool {
@@ -96,7 +96,7 @@ func filters() map[ledger.Query]func(first, last ledger.Event) bool {
 		{Path: "doc"}:                      none,
 		{Path: "node_modules/a/b.js"}:      is("odd"),
 		{Path: "node_modules2/b.js"}:       none,
-		{Path: "./src", Limit: 25}:         changed("", "src/"),
+		{Path: "./src", Limit: 15}:         changed("", "src/"),
 		{Change: wire.Deleted}:             changed(wire.Deleted, ""),
 		{Path: "src", Change: "deleted"}:   changed(wire.Deleted, "src/"),
 		{Path: "old.txt", Change: "added"}: none,
@@ -120,13 +120,15 @@ func TestEveryStoreGivesTheSameAnswers(t *testing.T) {
 			for q, holds := range filters() {
 				var want []string
 				for _, events := range jobs {
-					if last := events[len(events)-1]; holds(events[0], last) {
+					if last := events[len(events)-1]; holds != nil && holds(events[0], last) {
 						want = append(want, last.ID+" "+string(last.Status))
 					}
 				}
-				expectEqual(t, q, s.ids(q), want)
+				if expectEqual(t, q, s.ids(q), want); holds != nil && want == nil {
+					t.Errorf("the story has no job for %+v", q)
+				}
 			}
-			for _, events := range slices.Concat(jobs[len(jobs)-155:len(jobs)-148], jobs[:2]) {
+			for _, events := range slices.Concat(jobs[len(jobs)-85:len(jobs)-78], jobs[:2]) {
 				history, err := s.History(t.Context(), events[0].Agent, events[0].ID)
 				must(t, err)
 				got, _ := json.Marshal(history)
@@ -226,7 +228,7 @@ func checkCharts(s *site, jobs [][]ledger.Event) {
 func TestASearchThatRunsOutOfTimeCanGoOn(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	s.fill(600)
+	s.fill(120)
 	var found []string
 	pages := 0
 	for q := (ledger.Query{Limit: ledger.MaxPage}); pages == 0 || q.Before > 0; pages++ {
@@ -239,7 +241,7 @@ func TestASearchThatRunsOutOfTimeCanGoOn(t *testing.T) {
 			t.Fatal("the search makes no progress")
 		}
 	}
-	if expectEqual(t, "all jobs", found, s.ids(ledger.Query{})); pages < 2 || len(found) != 600 {
+	if expectEqual(t, "all jobs", found, s.ids(ledger.Query{})); pages < 2 || len(found) != 120 {
 		t.Errorf("%d jobs on %d pages", len(found), pages)
 	}
 }

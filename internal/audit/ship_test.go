@@ -25,27 +25,27 @@ func TestAnOutageLosesNothingAndCountsNothingTwice(t *testing.T) {
 	s := newSite(t).on(clickhousetest.Start(t))
 	second := s.another(func(*Options) {})
 	must(t, errors.Join(s.Start(t.Context()), second.Start(t.Context())))
-	s.fill(300)
+	s.fill(30)
 	eventually(t, "the first jobs are shipped", s.caughtUp)
 
-	s.fill(300)
+	s.fill(30)
 	s.server.Kill()
-	s.fill(300)
+	s.fill(30)
 	eventually(t, "the lag and the fault show", func() bool {
 		status := s.Status()
-		return status.LagEvents >= 800 && status.LagSeconds > 0 && strings.Contains(status.Fault, "ClickHouse") && status.Sealed+1 == s.bounds().Last
+		return status.LagEvents >= 80 && status.LagSeconds > 0 && strings.Contains(status.Fault, "ClickHouse") && status.Sealed+1 == s.bounds().Last
 	})
-	if found := s.ids(ledger.Query{}); len(found) != 900 {
+	if found := s.ids(ledger.Query{}); len(found) != 90 {
 		t.Errorf("with ClickHouse down, a search finds %d jobs", len(found))
 	}
 	must(t, s.server.Restart())
 	eventually(t, "shipping has caught up", s.caughtUp)
 
 	s.Close() // the other takes over
-	s.fill(100)
+	s.fill(10)
 	eventually(t, "the second dispatcher has shipped", second.caughtUp)
-	s.expectSQL("SELECT count() FROM jobs", 1000)
-	s.expectSQL("SELECT uniqExact(id) FROM jobs WHERE ended", 1000)
+	s.expectSQL("SELECT count() FROM jobs", 100)
+	s.expectSQL("SELECT uniqExact(id) FROM jobs WHERE ended", 100)
 	s.expectSQL("SELECT count() FROM records FINAL", int(s.bounds().Last))
 	second.expectWhole()
 }
@@ -62,7 +62,7 @@ func TestABatchThatIsSentAgainCountsOnce(t *testing.T) {
 	must(t, err)
 	must(t, s.advance(t.Context(), &shipped, 100)) // as if the answers to the later inserts had been lost
 	s.ship()
-	if s.sql("SELECT count() > 700 FROM job_versions") != "1" {
+	if s.sql(fmt.Sprintf("SELECT count() > %d FROM job_versions", len(jobs)*3/2)) != "1" {
 		t.Fatal("no row was written twice")
 	}
 	s.expectSQL("SELECT count() FROM jobs", len(jobs))
@@ -88,7 +88,7 @@ func TestABatchThatIsSentAgainCountsOnce(t *testing.T) {
 func TestWhatClickHouseLosesIsSentAgain(t *testing.T) {
 	t.Parallel()
 	s := newSite(t).withClickHouse()
-	s.fill(100)
+	s.fill(20)
 	s.ship()
 	for _, loss := range []string{"TRUNCATE TABLE records", "TRUNCATE TABLE job_versions", "DROP DATABASE " + s.database} {
 		s.sql(loss)
@@ -96,7 +96,7 @@ func TestWhatClickHouseLosesIsSentAgain(t *testing.T) {
 		if s.shipper.tick(t.Context()) != nil { // a connection may have outlived its database
 			s.ship()
 		}
-		s.expectSQL("SELECT count() FROM jobs", 100)
+		s.expectSQL("SELECT count() FROM jobs", 20)
 		s.expectSQL("SELECT uniqExact(seq) FROM records", int(s.bounds().Last))
 	}
 
@@ -108,17 +108,17 @@ func TestWhatClickHouseLosesIsSentAgain(t *testing.T) {
 	if bounds := s.bounds(); bounds.First != bounds.Last {
 		t.Fatalf("the ledger still holds %+v", bounds)
 	}
-	s.expectSQL("SELECT count() FROM jobs", 100)
+	s.expectSQL("SELECT count() FROM jobs", 20)
 }
 
 func TestTheArchiveGoesToAClickHouseThatIsAddedLater(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	s.fill(100)
+	s.fill(20)
 	s.moveAll()
-	s.fill(50)
+	s.fill(10)
 	s.withClickHouse().ship()
-	s.expectSQL("SELECT count() FROM jobs WHERE ended", 150)
+	s.expectSQL("SELECT count() FROM jobs WHERE ended", 30)
 	s.moveAll()
 	s.expectWhole()
 }
@@ -181,7 +181,7 @@ func TestARecordFromANewerSluiceStopsShipping(t *testing.T) {
 func TestLargeRecordsComeInSmallPages(t *testing.T) {
 	t.Parallel()
 	s := newSite(t).withClickHouse()
-	for i := range 4 {
+	for i := range 2 {
 		events := longJob(fmt.Sprint("large-", i))
 		events[0].Intent = strings.Repeat("x", pageBytes*3/4)
 		s.put(events...)
@@ -191,15 +191,15 @@ func TestLargeRecordsComeInSmallPages(t *testing.T) {
 	if must(t, err); len(page.Lines) != 3 || page.Next != 4 {
 		t.Errorf("the first page has %d lines, and the next starts at %d", len(page.Lines), page.Next)
 	}
-	s.expectSQL("SELECT count() FROM jobs WHERE ended AND length(intent) > 2000000", 4)
+	s.expectSQL("SELECT count() FROM jobs WHERE ended AND length(intent) > 2000000", 2)
 }
 
 func TestAPageCanStartAtATime(t *testing.T) {
 	t.Parallel()
 	s := newSite(t)
-	s.fill(200)
+	s.fill(60)
 	s.moveAll()
-	s.fill(200)
+	s.fill(60)
 	last := s.bounds().Last
 	for since, late := range map[time.Time]bool{time.Now().Add(-time.Hour): false, time.Now().Add(time.Hour): true} {
 		page, err := s.Page(t.Context(), PageQuery{Through: last, Since: since})

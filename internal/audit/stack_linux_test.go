@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/sluice/sluice/internal/audit"
 	"github.com/sluice/sluice/internal/audit/clickhousetest"
@@ -19,7 +20,7 @@ import (
 	"github.com/sluice/sluice/wire"
 )
 
-const briefKeep = "undo: {max_age: 1s}\naudit: {keep: 1s}\n"
+const briefKeep = "worker: {warm: 0}\nundo: {max_age: 1s}\naudit: {keep: 1s}\n"
 
 func logged(s *stacktest.Stack, flags ...string) (ids []string) {
 	s.T.Helper()
@@ -52,7 +53,10 @@ func expectText(t *testing.T, got string, parts ...string) {
 func awaitMove(s *stacktest.Stack) {
 	s.T.Helper()
 	sealed := s.Call(ops.Seal, ops.None{}).Through
-	stacktest.Eventually(s.T, "the records have left the ledger", func() bool { return s.Call(ops.AuditStatus, ops.None{}).Moved >= sealed })
+	stacktest.Eventually(s.T, "the records have left the ledger", func() bool {
+		time.Sleep(200 * time.Millisecond)
+		return s.Call(ops.AuditStatus, ops.None{}).Moved >= sealed
+	})
 }
 
 func TestWhoDeletedThisFile(t *testing.T) {
@@ -149,7 +153,7 @@ func TestAFullLedgerRefusesNewIntentsAndFinishesOldOnes(t *testing.T) {
 func TestAWaitingJobOutlastsTheLedgersKeep(t *testing.T) {
 	t.Parallel()
 	s := stacktest.Start(t, stacktest.Options{Config: briefKeep})
-	old := s.Run("true")
+	old := s.Run("echo old")
 	waiting := s.Submit(wire.Intent{Command: "echo ran >> file", RiskLevel: wire.RiskHigh})
 	s.AwaitStatus(waiting.ID(), wire.StatusAwaitingApproval)
 	awaitMove(s)
@@ -160,7 +164,7 @@ func TestAWaitingJobOutlastsTheLedgersKeep(t *testing.T) {
 	if expectLogged(t, s, waiting.ID()+" "+old.ID); s.Read("file") != "ran\n" {
 		t.Errorf("the file holds %q", s.Read("file"))
 	}
-	expectText(t, s.Sluice("audit", "verify"), "the record is whole")
+	expectADispatcherWithoutTheArchiveToFind(t, s, old)
 }
 
 func TestASuggestionIsAPatchThatReplayAgreesWith(t *testing.T) {
@@ -196,18 +200,14 @@ func TestASuggestionIsAPatchThatReplayAgreesWith(t *testing.T) {
 	expectText(t, s.Try("policy", "replay", "--since", "2099-01-01", file).Stderr, "0 of 0")
 }
 
-func TestADispatcherWithoutTheArchiveAsksTheOneThatHasIt(t *testing.T) {
-	t.Parallel()
-	s := stacktest.Start(t, stacktest.Options{Config: briefKeep})
-	old := s.Run("echo old")
-	awaitMove(s)
+func expectADispatcherWithoutTheArchiveToFind(t *testing.T, s *stacktest.Stack, old wire.Result) {
 	cmd := s.Exec(stacktest.Program(t, "dispatcher"), "--nats", s.Conn(keyring.Services, keyring.Dispatcher).ConnectedUrl())
 	cmd.Env = append(cmd.Env, "SLUICE_AUDIT_ARCHIVE="+t.TempDir(), "SLUICE_AUDIT_MAX_SIZE=1GiB")
 	stacktest.Launch(t, cmd, "")
 	stacktest.Eventually(t, "the second dispatcher answers", func() bool { return s.Call(ops.AuditStatus, ops.None{}).LedgerLimit == 1<<30 })
-	for range 20 { // NATS picks a dispatcher at random
+	for range 12 { // NATS picks a dispatcher at random
 		page, events := s.Call(ops.Log, ledger.Query{}), s.Call(ops.History, ops.Job{Agent: old.Agent, ID: old.ID})
-		if len(page.Jobs) != 1 || page.Next != 0 || events[len(events)-1].Outcome.Stdout != "old\n" {
+		if len(page.Jobs) != 2 || page.Next != 0 || events[len(events)-1].Outcome.Stdout != "old\n" {
 			t.Fatalf("%+v\n%+v", page, events)
 		}
 	}

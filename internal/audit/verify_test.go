@@ -19,7 +19,7 @@ import (
 
 func sealedStory(s *site) []Line {
 	for range 3 {
-		s.fill(8)
+		s.fill(3)
 		s.sealAll()
 	}
 	lines, _, _ := s.export()

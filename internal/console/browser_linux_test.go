@@ -124,7 +124,7 @@ func (b *browser) eval[Value any](format string, args ...any) Value {
 func (b *browser) await(format string, args ...any) {
 	b.t.Helper()
 	script := fmt.Sprintf(format, args...)
-	for deadline := time.Now().Add(45 * time.Second); !b.eval[bool](`document.readyState == "complete" && !!(%s)`, script); time.Sleep(20 * time.Millisecond) {
+	for deadline := time.Now().Add(45 * time.Second); !b.eval[bool](`document.readyState == "complete" && !!(%s)`, script); time.Sleep(60 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			b.t.Fatalf("gave up waiting for %s on %s", script, b.eval[string](`location + "\n" + document.body.innerText`))
 		}

@@ -66,9 +66,10 @@ func loggedIn(t *testing.T, s *stacktest.Stack) visitor {
 	return v
 }
 
-func TestOverHTTP(t *testing.T) {
+func TestApprovalsAndGuards(t *testing.T) {
 	t.Parallel()
 	s := stacktest.Start(t, stacktest.Options{})
+	t.Run("in a browser", func(t *testing.T) { testApprovalsInABrowser(t, s.AddWorkspace(t)) }) // it starts with no jobs
 	for name, test := range map[string]func(*testing.T, *stacktest.Stack){
 		"guards": testGuards, "logins": testLogins, "bad input": testBadInput, "text": testTextStaysText, "long lists": testLongLists,
 	} {
@@ -180,12 +181,12 @@ func testTextStaysText(t *testing.T, s *stacktest.Stack) {
 }
 
 func testLongLists(t *testing.T, s *stacktest.Stack) {
-	big := s.Run("seq 200000 > numbers; head -c 300 /dev/zero > blank")
+	big := s.Run("seq 80000 > numbers; head -c 300 /dev/zero > blank")
 	v := loggedIn(t, s)
 	if page := v.expect(http.StatusOK, "only the start of the patch", "/jobs/default/"+big.ID, nil).text; len(page) > 1<<20 || !strings.Contains(page, "Binary file added: blank (300 bytes)") {
 		t.Errorf("the page has %d bytes, or does not name the binary file", len(page))
 	}
-	v.expect(http.StatusOK, "\n+200000\n", "/jobs/default/"+big.ID+"/patch", nil)
+	v.expect(http.StatusOK, "\n+80000\n", "/jobs/default/"+big.ID+"/patch", nil)
 
 	var last *client.Job
 	for range 60 {

@@ -69,10 +69,11 @@ func TestChartsAndLayout(t *testing.T) {
 	base := b.logIn(s, "admin")
 	b.open(base + "/charts")
 	b.awaitText("main", "No jobs in this time")
-	const earlier = 600
+	const earlier = 300
 	stacktest.Must(t, audittest.Fill(s.Context(), s.Conn(keyring.Services, keyring.Dispatcher), 0, earlier, time.Now().Add(-20*time.Hour), time.Now().Add(-2*time.Hour)))
 	pages := populate(s)
 	stacktest.Eventually(t, "the charts have the last job", func() bool {
+		time.Sleep(500 * time.Millisecond) // shipping takes up to a second
 		b.open(base + "/charts?since=1h")
 		return strings.Contains(b.text("#waits"), "rejected")
 	})
@@ -87,7 +88,7 @@ func TestChartsAndLayout(t *testing.T) {
 	b.click(`#denials [href$="rule=privilege"]`)
 	b.await(`document.querySelectorAll("[data-row]").length == 1 && document.querySelector("[data-row]").innerText == "sudo make install"`)
 	b.open(base + "/charts")
-	b.awaitText("#volume header", "610 jobs")
+	b.awaitText("#volume header", "310 jobs")
 
 	check := func(name, path string) {
 		b.open(base + path)

@@ -5,6 +5,7 @@ import (
 	"html"
 	"net/http"
 	"net/http/httptest"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -47,9 +48,8 @@ func hasOperation(s *stacktest.Stack, operator, action string) bool {
 	})
 }
 
-func TestApprovalsInABrowser(t *testing.T) {
-	t.Parallel()
-	s, b := stacktest.Start(t, stacktest.Options{}), startBrowser(t)
+func testApprovalsInABrowser(t *testing.T, s *stacktest.Stack) {
+	b := startBrowser(t)
 	s.Bash("git init -q")
 	s.Sluice("operator", "add", "oncall")
 	base := b.logIn(s, "oncall")
@@ -62,7 +62,7 @@ func TestApprovalsInABrowser(t *testing.T) {
 	id := hold(s, wire.Intent{Command: `printf 'echo checked\n' > .git/hooks/pre-commit; chmod +x .git/hooks/pre-commit`,
 		Env: map[string]string{"MODE": "fast"}, Stdin: "some input", Reason: "add a check"})
 	b.awaitText("#command", "chmod +x .git/hooks/pre-commit")
-	for _, want := range []string{"MODE=fast", "some input", "add a check", "high-risk", "project"} {
+	for _, want := range []string{"MODE=fast", "some input", "add a check", "high-risk", filepath.Base(s.Workspace)} {
 		b.awaitText("article", want)
 	}
 	b.await(`document.title.startsWith("(1) ") && !document.querySelector("#redacted")`)

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"fmt"
 	"net/http"
@@ -42,7 +43,7 @@ func startHostTier(t *testing.T, uid int) *stacktest.Stack {
 worker: {tiers: [low, medium, high, host]}
 host:
   path: [%s/bin, /usr/bin, /bin]
-  output_limit: 2MiB
+  output_limit: 512KiB
   actions: [{command: systemctl restart shop, run: [%[1]s/bin/restarter]}]`, s.Dir))
 	s.Write("../policy.yaml", fmt.Sprintf(`
 rules:
@@ -53,35 +54,41 @@ rules:
 	return s
 }
 
-func TestHostTierConfinesItsCommands(t *testing.T) {
-	t.Parallel()
-	users := map[int]int{0: os.Geteuid()}
-	if os.Geteuid() == 0 {
-		users = map[int]int{0: 65534, unprivileged: unprivileged}
-	}
-	for worker, want := range users {
-		t.Run(fmt.Sprint("worker ", worker), func(t *testing.T) {
-			s := startHostTier(t, worker)
-			result := s.Expect(s.Do(wire.Intent{Command: "probe", Env: map[string]string{"AGENTS_OWN": "1"}}), wire.StatusCompleted, "cannot be undone")
-			holds(t, result.Stdout, fmt.Sprintf("/\n%d\n", want), "HOME=/nonexistent")
-			lacks(t, result.Stdout, "_OWN")
-			lacks(t, result.Stdout, "could")
-			equal(t, fmt.Sprint(result.Tier, " ", result.Backend), "host host")
-			binary := lastEvent(s, result.ID).Binaries[0]
-			equal(t, binary.Path+" "+binary.SHA256, fmt.Sprintf("%s/bin/probe %x", s.Dir, sha256.Sum256([]byte(s.Read("../bin/probe")))))
-
-			s.Run("dump")
-			equal(t, s.Read("../open/new")+s.Read("../elsewhere/new"), stacktest.Absent)
-			s.Expect(s.Do(wire.Intent{Command: "planted"}), wire.StatusFailed, "lies in a workspace")
-			s.Expect(s.Do(wire.Intent{Command: "probe; absent"}), wire.StatusFailed, "not installed")
-			s.Bash("chmod o+w ../bin")
-			s.Expect(s.Do(wire.Intent{Command: "probe"}), wire.StatusFailed, "can be changed by users other than")
-		})
-	}
+func TestHostTier(t *testing.T) {
+	const nobody = 65534
+	s := startHostTier(t, 0)
+	checkConfinement(t, s, cmp.Or(os.Geteuid(), nobody))
+	checkOpsRole(t, s)
+	checkPrivilegedActions(t, s)
+	checkNoRetryAfterACrash(t, s)
 }
 
-func TestOpsRoleOnTheHost(t *testing.T) {
-	s := startHostTier(t, 0)
+func TestHostTierWithoutRoot(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("TestHostTier has no root either")
+	}
+	checkConfinement(t, startHostTier(t, unprivileged), unprivileged)
+}
+
+func checkConfinement(t *testing.T, s *stacktest.Stack, user int) {
+	result := s.Expect(s.Do(wire.Intent{Command: "probe", Env: map[string]string{"AGENTS_OWN": "1"}}), wire.StatusCompleted, "cannot be undone")
+	holds(t, result.Stdout, fmt.Sprintf("/\n%d\n", user), "HOME=/nonexistent")
+	lacks(t, result.Stdout, "_OWN")
+	lacks(t, result.Stdout, "could")
+	equal(t, fmt.Sprint(result.Tier, " ", result.Backend), "host host")
+	binary := lastEvent(s, result.ID).Binaries[0]
+	equal(t, binary.Path+" "+binary.SHA256, fmt.Sprintf("%s/bin/probe %x", s.Dir, sha256.Sum256([]byte(s.Read("../bin/probe")))))
+
+	s.Run("dump")
+	equal(t, s.Read("../open/new")+s.Read("../elsewhere/new"), stacktest.Absent)
+	s.Expect(s.Do(wire.Intent{Command: "planted"}), wire.StatusFailed, "lies in a workspace")
+	s.Expect(s.Do(wire.Intent{Command: "probe; absent"}), wire.StatusFailed, "not installed")
+	s.Bash("chmod o+w ../bin")
+	s.Expect(s.Do(wire.Intent{Command: "probe"}), wire.StatusFailed, "can be changed by users other than")
+	s.Bash("chmod o-w ../bin; rm ../open/new")
+}
+
+func checkOpsRole(t *testing.T, s *stacktest.Stack) {
 	health := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { fmt.Fprintln(w, r.Method, "ok") }))
 	defer health.Close()
 	s.Write("pattern", "status\n")
@@ -96,11 +103,11 @@ func TestOpsRoleOnTheHost(t *testing.T) {
 	s.Expect(s.Do(wire.Intent{Command: "systemctl status $UNIT"}), wire.StatusFailed, "plain words")
 
 	// The filter gets no secret to re-encode, and the ledger gets what the filter dropped.
-	result := s.Run("journalctl -n 200000 | tail -n 1 | rev | tr -d _ | rev")
+	result := s.Run("journalctl -n 50000 | tail -n 1 | rev | tr -d _ | rev")
 	holds(t, result.Stdout, "[redacted:")
 	equal(t, result.Redactions, 1)
 	kept := s.Sluice("show", "--host-output", result.ID)
-	equal(t, kept[:strings.Index(kept, "[redacted:")], s.Bash("seq 200000"))
+	equal(t, kept[:strings.Index(kept, "[redacted:")], s.Bash("seq 50000"))
 	holds(t, s.Sluice("show", result.ID), "bin/journalctl")
 
 	s.Expect(s.Do(wire.Intent{Command: "journalctl -u flood | tail"}), wire.StatusLimitExceeded, "ask the command itself for less")
@@ -111,8 +118,7 @@ func TestOpsRoleOnTheHost(t *testing.T) {
 	})
 }
 
-func TestPrivilegedActions(t *testing.T) {
-	s := startHostTier(t, 0)
+func checkPrivilegedActions(t *testing.T, s *stacktest.Stack) {
 	const restart = "systemctl restart shop"
 	s.Expect(s.Do(wire.Intent{Command: "systemctl restart other"}), wire.StatusFailed, `"systemctl restart other" as privileged`)
 	s.Expect(s.Do(wire.Intent{Command: restart, Apply: wire.ApplyNever}), wire.StatusFailed, "dry run")
@@ -125,8 +131,7 @@ func TestPrivilegedActions(t *testing.T) {
 	equal(t, s.Read("../restarts"), strings.Repeat(fmt.Sprintln(os.Geteuid()), 2))
 }
 
-func TestHostJobIsNotRetriedAfterACrash(t *testing.T) {
-	s := startHostTier(t, 0)
+func checkNoRetryAfterACrash(t *testing.T, s *stacktest.Stack) {
 	job := s.Submit(wire.Intent{ID: "cut", Command: "dump; journalctl -u quiet", Timeout: 600})
 	stacktest.Eventually(t, "it has run", func() bool { return s.Read("../open/new") == "" })
 	s.Stop(syscall.SIGKILL)

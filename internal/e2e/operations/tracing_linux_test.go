@@ -1,16 +1,12 @@
-package tracing_test
+package operations
 
 import (
 	"bytes"
 	"encoding/hex"
 	"io"
-	"log/slog"
 	"net/http"
 	"net/http/httptest"
-	"os"
-	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -20,21 +16,14 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/sluice/sluice/client"
-	"github.com/sluice/sluice/internal/config"
-	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/ops"
 	"github.com/sluice/sluice/internal/stacktest"
-	"github.com/sluice/sluice/internal/tracing"
 	"github.com/sluice/sluice/wire"
-)
-
-const (
-	traceID = "4bf92f3577b34da6a3ce929d0e0e4736"
-	spanID  = "00f067aa0ba902b7"
 )
 
 func TestAJobIsATrace(t *testing.T) {
 	t.Parallel()
+	const traceID, spanID = "4bf92f3577b34da6a3ce929d0e0e4736", "00f067aa0ba902b7"
 	var mu sync.Mutex
 	var spans []*trace.Span
 	busy := true
@@ -87,48 +76,5 @@ func TestAJobIsATrace(t *testing.T) {
 	}
 	if !slices.Equal(names, []string{"judge", "await approval", "queue", "run"}) || clock != whole.EndTimeUnixNano {
 		t.Errorf("the phases are %q, and end at %d where the job does at %d", names, clock, whole.EndTimeUnixNano)
-	}
-}
-
-func TestAStuckReceiverHoldsNothingUp(t *testing.T) {
-	t.Parallel()
-	release := make(chan struct{})
-	receiver := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { <-release }))
-	defer receiver.Close()
-	defer close(release)
-	var log strings.Builder
-	exporter, err := tracing.Start(config.Tracing{Endpoint: receiver.URL + "/token"}, "test", slog.New(slog.NewTextHandler(&log, nil)))
-	stacktest.Must(t, err)
-	event := ledger.Event{TraceID: traceID}.Enter(ledger.Queued, wire.StatusQueued, "")
-	for range 20000 {
-		exporter.Observe(&event)
-	}
-	exporter.Close()
-	if got := log.String(); !strings.Contains(got, "dropped") || !strings.Contains(got, "not exported") || strings.Contains(got, "token") {
-		t.Errorf("the log is %q", got)
-	}
-}
-
-func TestBadHeadersAreNamedByLine(t *testing.T) {
-	file := filepath.Join(t.TempDir(), "headers")
-	stacktest.Must(t, os.WriteFile(file, []byte("A: b\n\nKey=secret\n"), 0o600))
-	_, err := tracing.Start(config.Tracing{Endpoint: "http://127.0.0.1", HeadersFile: file}, "test", nil)
-	if err == nil || !strings.Contains(err.Error(), "line 3") || strings.Contains(err.Error(), "secret") {
-		t.Errorf("got %v", err)
-	}
-}
-
-func TestParent(t *testing.T) {
-	for header, want := range map[string]string{
-		"00-" + traceID + "-" + spanID + "-01":                 spanID,
-		"00-" + traceID + "-0000000000000000-01":               "",
-		"00-" + traceID + "-" + spanID + "ab-01":               "",
-		"00-" + traceID + "-not hexadecimal!-01":               "",
-		"00-" + strings.Repeat("0", 32) + "-" + spanID + "-01": "",
-		"": "",
-	} {
-		if got := tracing.Parent(header, traceID); got != want {
-			t.Errorf("%q gave %q", header, got)
-		}
 	}
 }

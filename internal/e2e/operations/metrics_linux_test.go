@@ -1,4 +1,4 @@
-package metrics_test
+package operations
 
 import (
 	"encoding/json/v2"
@@ -16,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/internal/audit/clickhousetest"
 	"github.com/sluice/sluice/internal/keyring"
 	"github.com/sluice/sluice/internal/ops"
 	"github.com/sluice/sluice/internal/registry"
@@ -69,9 +70,7 @@ func join(t *testing.T, s *stacktest.Stack, service string, args ...string) *sta
 
 func readDoc(t *testing.T, path string) string {
 	t.Helper()
-	text, err := os.ReadFile(filepath.Join(stacktest.Root(t), path))
-	stacktest.Must(t, err)
-	return string(text)
+	return read(t, stacktest.Root(t), path)
 }
 
 func TestMetricsFollowJobs(t *testing.T) {
@@ -152,9 +151,7 @@ func TestMetricsFollowJobs(t *testing.T) {
 	}
 }
 
-func TestASandboxThatCannotBeBuiltIsCounted(t *testing.T) {
-	t.Parallel()
-	s := stacktest.Start(t, stacktest.Options{Config: "worker: {warm: 0}"})
+func testASandboxThatCannotBeBuiltIsCounted(t *testing.T, s *stacktest.Stack) {
 	s.Bash("rm -rf ../state/worker/cache; touch ../state/worker/cache")
 	s.Expect(s.Do(wire.Intent{Command: "true"}), wire.StatusFailed, "")
 	if failures := sample(t, served(s.Process), `sluice_sandbox_failures_total{stage="build"}`); failures != 1 {
@@ -187,6 +184,7 @@ func TestHealthOfSeparateServices(t *testing.T) {
 	time.Sleep(outage)
 	s.Up()
 	stacktest.Eventually(t, "the worker is heard again", func() bool {
+		time.Sleep(100 * time.Millisecond)
 		age := sample(t, dispatcher, `sluice_worker_heartbeat_age_seconds{worker="second"}`)
 		if age >= outage.Seconds() {
 			t.Fatalf("the outage of NATS counts as %v s of the worker's silence", age)
@@ -262,26 +260,38 @@ func (p prometheus) query(t *testing.T, expression string) (series []map[string]
 	return series
 }
 
-func TestPrometheusFiresOnAKilledWorker(t *testing.T) {
+// await returns the answer once it has this many series.
+func (p prometheus) await(t *testing.T, expression string, count int) (series []map[string]string) {
+	t.Helper()
+	stacktest.Eventually(t, fmt.Sprintf("%s has %d series", expression, count), func() bool {
+		time.Sleep(250 * time.Millisecond)
+		series = p.query(t, expression)
+		return len(series) == count
+	})
+	return series
+}
+
+func TestWithPrometheus(t *testing.T) {
 	t.Parallel()
-	s := stacktest.Start(t, stacktest.Options{})
+	house := clickhousetest.Start(t)
+	s := stacktest.Start(t, stacktest.Options{Config: "worker: {warm: 0}", Env: []string{"SLUICE_AUDIT_CLICKHOUSE_URL=" + house.URL(database)}})
 	worker := join(t, s, "worker", "--name", "doomed")
 	p := startPrometheus(t, s.Process, worker)
-	stacktest.Eventually(t, "both are scraped", func() bool { return len(p.query(t, "sluice_worker_slots")) == 2 })
+	p.await(t, "sluice_worker_slots", 2)
+	t.Run("dashboards", func(t *testing.T) { testEveryDashboardQueryHasAnAnswer(t, s.AddWorkspace(t), house, p) })
+	t.Run("killed worker", func(t *testing.T) { testAnAlertFiresOnAKilledWorker(t, s.AddWorkspace(t), worker, p) })
+	t.Run("sandbox failure", func(t *testing.T) { testASandboxThatCannotBeBuiltIsCounted(t, s.AddWorkspace(t)) })
+}
+
+func testAnAlertFiresOnAKilledWorker(t *testing.T, s *stacktest.Stack, worker *stacktest.Process, p prometheus) {
 	const firing = `ALERTS{alertstate="firing"}`
 	if alerts := p.query(t, firing); len(alerts) > 0 {
 		t.Fatalf("a healthy fleet has the alerts %v", alerts)
 	}
 	worker.Stop(syscall.SIGKILL)
-	var alerts []map[string]string
-	stacktest.Eventually(t, "an alert fires", func() bool {
-		time.Sleep(200 * time.Millisecond)
-		alerts = p.query(t, firing)
-		return len(alerts) > 0
-	})
-	if len(alerts) != 1 || alerts[0]["alertname"] != "SluiceWorkerDown" || alerts[0]["worker"] != "doomed" {
+	if alerts := p.await(t, firing, 1); alerts[0]["alertname"] != "SluiceWorkerDown" || alerts[0]["worker"] != "doomed" {
 		t.Fatalf("the alerts are %v", alerts)
 	}
 	join(t, s, "worker", "--name", "doomed")
-	stacktest.Eventually(t, "the alert ends", func() bool { return len(p.query(t, firing)) == 0 })
+	p.await(t, firing, 0)
 }

@@ -1,5 +1,4 @@
-// Package compose checks compose.yaml and its files, as far as that needs no daemon and no image.
-package compose
+package operations
 
 import (
 	"crypto/sha256"
@@ -27,6 +26,7 @@ func read(t *testing.T, path ...string) string {
 }
 
 func TestComposeFile(t *testing.T) {
+	t.Parallel()
 	testenv.Need(t, "docker-compose")
 	root := stacktest.Root(t)
 	var project struct {
@@ -38,7 +38,7 @@ func TestComposeFile(t *testing.T) {
 	}
 	resolved := stacktest.Succeed(t, exec.Command("docker-compose", "--file", filepath.Join(root, "compose.yaml"), "config", "--format", "json"))
 	stacktest.Must(t, json.Unmarshal([]byte(resolved), &project, json.MatchCaseInsensitiveNames(true)))
-	scraped, configs := read(t, root, "deploy/prometheus/prometheus.yml"), 0
+	scraped, configs := readDoc(t, "deploy/prometheus/prometheus.yml"), 0
 	for name, service := range project.Services {
 		probe := strings.Join(service.Healthcheck.Test, " ")
 		if probe == "" && name != "setup" {
@@ -71,9 +71,10 @@ func TestComposeFile(t *testing.T) {
 }
 
 func TestSetupMakesSecretsOnce(t *testing.T) {
+	t.Parallel()
 	state, secrets := t.TempDir(), t.TempDir()
 	setUp := func() string {
-		cmd := exec.Command("bash", "setup.sh", secrets)
+		cmd := exec.Command("bash", filepath.Join(stacktest.Root(t), "deploy/compose/setup.sh"), secrets)
 		cmd.Env = []string{"SLUICE_STATE=" + state, "PATH=" + filepath.Dir(stacktest.Program(t, "sluice")) + ":" + os.Getenv("PATH")}
 		if printed := stacktest.Succeed(t, cmd); printed != "" {
 			t.Errorf("it prints %q", printed)
@@ -97,10 +98,23 @@ func TestSetupMakesSecretsOnce(t *testing.T) {
 
 	etc := t.TempDir()
 	stacktest.Must(t, os.Symlink(filepath.Join(secrets, "nats"), filepath.Join(etc, "secrets")))
-	stacktest.Must(t, os.WriteFile(filepath.Join(etc, "nats.conf"), []byte(read(t, "nats.conf")), 0o600))
+	stacktest.Must(t, os.WriteFile(filepath.Join(etc, "nats.conf"), []byte(readDoc(t, "deploy/compose/nats.conf")), 0o600))
 	options, err := server.ProcessConfigFile(filepath.Join(etc, "nats.conf"))
 	stacktest.Must(t, err)
 	if !options.JetStream || !options.SyncAlways || len(options.Users) != 4 {
 		t.Errorf("NATS would have JetStream: %v, fsync: %v, and %d users", options.JetStream, options.SyncAlways, len(options.Users))
+	}
+}
+
+func TestTheImageGetsEverySourceThatItBuilds(t *testing.T) {
+	t.Parallel()
+	list := exec.Command("go", "list", "-deps", "-f", "{{with .Module}}{{if .Main}}{{$.Dir}}{{end}}{{end}}", "./cmd/...")
+	list.Dir = stacktest.Root(t)
+	kept := readDoc(t, ".dockerignore")
+	for dir := range strings.Lines(stacktest.Succeed(t, list)) {
+		top, _, _ := strings.Cut(strings.TrimPrefix(strings.TrimSpace(dir), list.Dir+"/"), "/")
+		if !strings.Contains(kept, "!"+top+"\n") {
+			t.Errorf(".dockerignore leaves out %s", dir)
+		}
 	}
 }

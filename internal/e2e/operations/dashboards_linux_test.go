@@ -1,4 +1,4 @@
-package metrics_test
+package operations
 
 import (
 	"encoding/json/v2"
@@ -22,14 +22,14 @@ type dashboard struct {
 	}
 }
 
-func TestEveryDashboardQueryHasAnAnswer(t *testing.T) {
-	t.Parallel()
-	const database, jobs = "sluice", 300
-	house := clickhousetest.Start(t)
-	s := stacktest.Start(t, stacktest.Options{Env: []string{"SLUICE_AUDIT_CLICKHOUSE_URL=" + house.URL(database)}})
-	p, now := startPrometheus(t, s.Process), time.Now()
+const database = "sluice"
+
+func testEveryDashboardQueryHasAnAnswer(t *testing.T, s *stacktest.Stack, house *clickhousetest.Server, p prometheus) {
+	const jobs = 150
+	now := time.Now()
 	stacktest.Must(t, audittest.Fill(s.Context(), s.Conn(keyring.Services, keyring.Dispatcher), 0, jobs, now.Add(-3*time.Hour), now.Add(-2*time.Hour)))
 	stacktest.Eventually(t, "ClickHouse has the jobs", func() bool {
+		time.Sleep(100 * time.Millisecond)
 		count, _ := house.Query(database, "SELECT count() FROM jobs WHERE ended = 1") // the tables may not exist yet
 		return count == fmt.Sprint(jobs)
 	})

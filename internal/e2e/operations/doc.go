@@ -1,0 +1,2 @@
+// Package operations tests what operators deploy and watch: metrics, alerts, dashboards, traces and compose.yaml.
+package operations
