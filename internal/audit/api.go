@@ -25,7 +25,7 @@ type Charts struct {
 	// Denials counts denied jobs by rule, and Agents all jobs by agent: the ten largest, largest first.
 	Denials []Count `json:"denials"`
 	Agents  []Count `json:"agents"`
-	// Latency is from submission to result, less any wait for approval, of jobs that ran, by tier.
+	// Latency is from submission to result, less any wait for approval, of jobs that ran in the foreground, by tier.
 	Latency []Spread `json:"latency"`
 	// ApprovalWait is by how the wait ended: approved, rejected, expired or cancelled.
 	ApprovalWait []Spread `json:"approval_wait"`

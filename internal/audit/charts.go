@@ -71,7 +71,7 @@ func (a *Auditor) Charts(ctx context.Context, q ChartQuery) (Charts, error) {
 	var group errgroup.Group
 	group.Go(func() error { return h.volume(ctx, q, ended, within, &charts) })
 	group.Go(func() (err error) {
-		charts.Latency, err = h.spreads(ctx, bind("SELECT tier AS name, total_ms - approval_ms AS ms FROM ? AND attempts > 0", ended))
+		charts.Latency, err = h.spreads(ctx, bind("SELECT tier AS name, total_ms - approval_ms AS ms FROM ? AND attempts > 0 AND background = 0", ended))
 		return err
 	})
 	group.Go(func() (err error) {

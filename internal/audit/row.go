@@ -20,6 +20,10 @@ type row struct {
 	Agent           string    `ch:"agent"`
 	ID              string    `ch:"id"`
 	Session         string    `ch:"session"`
+	SessionName     string    `ch:"session_name"`
+	Turn            string    `ch:"turn"`
+	Tool            string    `ch:"tool"`
+	Background      uint8     `ch:"background"`
 	TraceID         string    `ch:"trace_id"`
 	Intent          string    `ch:"intent"`
 	Command         string    `ch:"command"`
@@ -113,8 +117,9 @@ func (r *row) add(e ledger.Event) {
 	if r.Seq == 0 {
 		in, command := e.Sent()
 		r.Seq, r.Submitted, r.Agent, r.ID, r.TraceID = e.Revision, time.Unix(dateTime(e.Submitted), 0), e.Agent, e.ID, e.TraceID
-		r.Intent, r.Command, r.Session, r.Reason = e.Intent, command, in.Session, in.Reason
+		r.Intent, r.Command, r.Reason = e.Intent, command, in.Reason
 	}
+	r.Session, r.SessionName, r.Turn, r.Tool, r.Background = e.Session, e.SessionName, e.Turn, e.Tool, flag(e.Background)
 	// Clocks differ between machines, and no span may come out negative.
 	total := max(r.TotalMS, float64(e.Time.Sub(e.Submitted).Microseconds())/1000)
 	switch wire.Status(r.Status) {

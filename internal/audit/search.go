@@ -214,7 +214,7 @@ func (h *house) candidates(ctx context.Context, q ledger.Query, from, through ui
 	fixed.add(true, "seq BETWEEN ? AND ?", from, through)
 	fixed.addSpan(q.Agent, q.Since, q.Until)
 	fixed.add(q.TraceID != "", "trace_id = ?", q.TraceID)
-	fixed.add(q.Session != "", "session = ?", q.Session)
+	fixed.add(q.Session != "", "(session = ? OR session_name = ?)", q.Session, q.Session)
 	fixed.add(q.Command != "", "positionCaseInsensitive(command, ?) > 0", q.Command)
 	final.add(q.Status != "", "status = ?", string(q.Status))
 	final.add(q.Workspace != "", "workspace = ?", q.Workspace)

@@ -33,6 +33,14 @@ func story(s *site, move bool) (jobs [][]ledger.Event) {
 	odd[0].Intent = string(text)
 	odd[2].Outcome.Changes = []wire.Change{{Path: "docs/" + awkward, Change: wire.Added}, {Path: "old.txt", Change: wire.Deleted}}
 	odd[2].Outcome.Unlisted = []wire.Change{{Path: "node_modules/**", Change: wire.Deleted}}
+	// It waits for an earlier job of its session, and is a server.
+	waits := ledger.Event{Job: ledger.Job{Agent: odd[0].Agent, ID: "odd", TraceID: odd[0].TraceID, Submitted: odd[0].Submitted}, Intent: odd[0].Intent}
+	waits.Version, waits.Kind, waits.Status, waits.Time, odd[0].Intent = 1, ledger.Waiting, wire.StatusQueued, waits.Submitted, ""
+	odd = slices.Insert(odd, 0, waits)
+	for i := range odd {
+		e := &odd[i]
+		e.Step, e.Session, e.SessionName, e.Turn, e.Tool, e.Background = i+1, "s-odd", "odd", "turn-1", "serve", true
+	}
 	late[2].Outcome.Changes = []wire.Change{{Path: "late.txt", Change: wire.Added}}
 
 	fill(80)
@@ -75,7 +83,7 @@ func filters() map[ledger.Query]func(first, last ledger.Event) bool {
 
 		{Limit: 37}:                  func(_, _ ledger.Event) bool { return true },
 		{Agent: "agent-2", Limit: 9}: func(first, _ ledger.Event) bool { return first.Agent == "agent-2" },
-		{Workspace: "shop-1"}:        func(first, _ ledger.Event) bool { return first.Workspace == "shop-1" },
+		{Workspace: "shop-1"}:        func(_, last ledger.Event) bool { return last.Workspace == "shop-1" },
 		{Status: wire.StatusRunning}: is("stuck"),
 		{Status: wire.StatusQueued}:  none,
 		{Status: wire.StatusDenied}:  says("sudo"),
@@ -85,6 +93,7 @@ func filters() map[ledger.Query]func(first, last ledger.Event) bool {
 		{Command: awkward}:                 is("odd"),
 		{Command: "' OR 1 --"}:             none,
 		{Session: "odd"}:                   is("odd"),
+		{Session: "s-odd"}:                 is("odd"),
 		{Rule: "network"}:                  says("curl"),
 		{Rule: "net"}:                      none,
 		{Host: "API3.example.com"}:         says("api3."),
@@ -158,6 +167,8 @@ func TestEveryStoreGivesTheSameAnswers(t *testing.T) {
 
 			s.ship()
 			checkCharts(s, jobs)
+			row := s.sql("SELECT session, session_name, turn, tool, background, decision, status, length(seqs), queue_ms FROM jobs WHERE id = 'odd'")
+			expectEqual(t, "the row of a job that waited", strings.Fields(row), strings.Fields("s-odd odd turn-1 serve 1 allow completed 4 2"))
 			must(t, s.shipper.rewindToLoss(t.Context()))
 			queries := []string{"SELECT * FROM jobs ORDER BY seq"}
 			for text := range asked.Range {
@@ -191,7 +202,7 @@ func checkCharts(s *site, jobs [][]ledger.Event) {
 		}
 		if want["agent "+first.Agent]++; last.Status == wire.StatusDenied {
 			want["rule "+last.Rules[0]]++
-		} else if last.Outcome != nil {
+		} else if last.Outcome != nil && !last.Background {
 			spans[string(last.Tier)] = append(spans[string(last.Tier)], float64((last.Time.Sub(first.Submitted) - waited).Milliseconds()))
 		}
 	}

@@ -113,8 +113,11 @@ func summarise(cmd *cobra.Command, replay hindsight.Replay, flips int, kinds map
 	for _, kind := range slices.SortedFunc(maps.Keys(kinds), func(a, b string) int { return cmp.Or(kinds[b]-kinds[a], strings.Compare(a, b)) }) {
 		warn(cmd, "  %d from %s", kinds[kind], kind)
 	}
+	if replay.Unseen > 0 {
+		warn(cmd, "%d jobs are left out, since policy never judged them", replay.Unseen)
+	}
 	if replay.Skipped > 0 {
-		warn(cmd, "%d jobs are left out, since policy never judged them or their redacted text is no intent", replay.Skipped)
+		warn(cmd, "%d jobs are skipped, since the record lacks something that policy saw: a secret, a tool's definition or a removed workspace's folder", replay.Skipped)
 	}
 	if replay.Partly > 0 {
 		warn(cmd, "the changes of %d jobs are judged only in part, since the record lacks some of their paths or the contents of git's files", replay.Partly)

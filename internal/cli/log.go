@@ -17,21 +17,26 @@ import (
 
 // loggedJob is one line of `sluice log`.
 type loggedJob struct {
-	ID        string            `json:"id"`
-	Agent     string            `json:"agent"`
-	Time      time.Time         `json:"time"`
-	Command   string            `json:"command"`
-	Status    wire.Status       `json:"status"`
-	ExitCode  *int              `json:"exit_code"`
-	Tier      wire.Tier         `json:"tier"`
-	Worker    string            `json:"worker"`
-	Workspace string            `json:"workspace"`
-	Rules     []string          `json:"rules"`
-	Approver  string            `json:"approver,omitzero"`
-	Message   string            `json:"message"`
-	Totals    wire.ChangeTotals `json:"change_totals"`
-	Applied   bool              `json:"applied"`
-	TraceID   string            `json:"trace_id"`
+	ID          string            `json:"id"`
+	Agent       string            `json:"agent"`
+	Time        time.Time         `json:"time"`
+	Command     string            `json:"command"`
+	Status      wire.Status       `json:"status"`
+	ExitCode    *int              `json:"exit_code"`
+	Tier        wire.Tier         `json:"tier"`
+	Worker      string            `json:"worker"`
+	Workspace   string            `json:"workspace"`
+	Rules       []string          `json:"rules"`
+	Approver    string            `json:"approver,omitzero"`
+	Message     string            `json:"message"`
+	Totals      wire.ChangeTotals `json:"change_totals"`
+	Applied     bool              `json:"applied"`
+	TraceID     string            `json:"trace_id"`
+	Session     string            `json:"session,omitzero"`
+	SessionName string            `json:"session_name,omitzero"`
+	Turn        string            `json:"turn,omitzero"`
+	Tool        string            `json:"tool,omitzero"`
+	Background  bool              `json:"background,omitzero"`
 }
 
 func logged(e ledger.Event) loggedJob {
@@ -39,6 +44,7 @@ func logged(e ledger.Event) loggedJob {
 	return loggedJob{
 		e.ID, e.Agent, e.Submitted, e.Summary, e.Status, r.ExitCode, e.Tier, e.Worker, e.Workspace,
 		e.Rules, e.Approver, e.Message, r.ChangeTotals, r.Applied, e.TraceID,
+		e.Session, e.SessionName, e.Turn, e.Tool, e.Background,
 	}
 }
 
@@ -93,7 +99,7 @@ func newLogCommand(g *globals) *cobra.Command {
 	flags.StringVar(&change, "change", "", "only jobs that made this `kind` of change: added, modified or deleted")
 	flags.StringVar(&query.Command, "command", "", "only commands that hold this `text`, in either case")
 	flags.StringVar(&query.Host, "host", "", "only jobs that asked for, reached or were refused this host")
-	flags.StringVar(&query.Session, "session", "", "only jobs of this session")
+	flags.StringVar(&query.Session, "session", "", "only jobs of this session, by its id or alias")
 	flags.StringVar(&query.Rule, "rule", "", "only jobs that this rule matched")
 	flags.StringVar(&query.TraceID, "trace", "", "only jobs with this trace `id`")
 	flags.StringVar(&since, "since", "", sinceUsage)

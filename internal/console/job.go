@@ -19,28 +19,39 @@ import (
 
 type jobPage struct {
 	ledger.Event
-	Asked    approval.Asked
+	Asked approval.Asked
+	// Start is the session's shell as the job found it.
+	Start    *ledger.Shell
 	Timeline []step
 	// Unlisted counts the changes that the outcome's list leaves out.
 	Unlisted int
 	Patch    *patch
 }
 
+func newJobPage(history []ledger.Event) jobPage {
+	return jobPage{Event: history[len(history)-1], Asked: approval.Read(history[0]), Start: ledger.Deciding(history).Shell, Timeline: timeline(history)}
+}
+
 // step is one entry of a timeline.
 type step struct {
 	Title, Detail, Tone string
-	Time                time.Time
+	// Job is another of the agent's, which the step waits for.
+	Job  string
+	Time time.Time
 	// After is the time since the step before.
 	After time.Duration
 }
 
 func timeline(history []ledger.Event) []step {
 	steps := []step{{Title: "submitted", Detail: "by agent " + history[0].Agent, Tone: "quiet", Time: history[0].Submitted}}
+	detached := false
 	for _, e := range history {
 		s := step{Title: string(e.Status), Detail: e.Message, Tone: tone(e.Status), Time: e.Time, After: e.Time.Sub(steps[len(steps)-1].Time)}
 		switch e.Kind {
 		case "": // not yet judged
 			continue
+		case ledger.Waiting:
+			s.Title, s.Detail, s.Job = "waiting in its session", "", e.Behind
 		case ledger.Started:
 			s.Detail = "on worker " + e.Worker
 			if e.Attempt > 1 {
@@ -52,7 +63,11 @@ func timeline(history []ledger.Event) []step {
 			if s.Title, s.Detail = "sending output", ""; len(e.Dialled)+len(e.Binaries) > 0 {
 				s.Title = "reaching outside"
 			}
-			if s.Title == steps[len(steps)-1].Title {
+			if e.Control != "" {
+				s.Title, s.Detail = "controlled", e.Control
+			} else if e.Detached && !detached {
+				s.Title, detached = "in the background", true
+			} else if e.Detached && s.Title == "sending output" || s.Title == steps[len(steps)-1].Title {
 				continue
 			}
 		case ledger.Committing:
@@ -72,7 +87,7 @@ func showJob(v *visit) error {
 	if err != nil {
 		return err
 	}
-	body := jobPage{Event: history[len(history)-1], Asked: approval.Read(history[0]), Timeline: timeline(history)}
+	body := newJobPage(history)
 	if o := body.Outcome; o != nil && o.Changed() && !v.live() {
 		body.Unlisted = o.Totals.Added + o.Totals.Modified + o.Totals.Deleted - len(o.Changes)
 		body.Patch = layOut(job, approval.LoadPatch(v.r.Context(), v.api, job, patchBytes))

@@ -92,3 +92,31 @@ func TestFormats(t *testing.T) {
 		}
 	}
 }
+
+func TestABackgroundJobsPage(t *testing.T) {
+	first := ledger.Event{Agent: "a", ID: "server", Session: "s1", SessionName: "web", Turn: "turn-7", Tool: "serve", Background: true}.Enter(ledger.Waiting, wire.StatusQueued, "")
+	queued := first.Enter(ledger.Queued, wire.StatusQueued, "")
+	started := queued.Enter(ledger.Started, wire.StatusRunning, "")
+	first.Behind, queued.Shell, started.Detached = "earlier", &ledger.Shell{Dir: "/workspace/site"}, true
+	detached := started.Next(ledger.Streaming)
+	signalled := detached.Next(ledger.Streaming)
+	signalled.Control = "signal HUP"
+	history := []ledger.Event{first, queued, started, detached, signalled, signalled.Next(ledger.Streaming)}
+	body := newJobPage(history)
+	var titles []string
+	for _, s := range body.Timeline {
+		titles = append(titles, s.Title)
+	}
+	if got, want := strings.Join(titles, ", "), "submitted, waiting in its session, queued, running, in the background, controlled"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+	var html strings.Builder
+	if err := newPages("here").load().ExecuteTemplate(&html, "job.html", page{Body: body}); err != nil {
+		t.Fatal(err)
+	}
+	for _, want := range []string{`href="/jobs/a/earlier"`, `href="/jobs?session=s1">web<`, "/workspace/site", "turn-7", "<code>serve<", ">background<", "signal HUP"} {
+		if !strings.Contains(html.String(), want) {
+			t.Errorf("the page lacks %s", want)
+		}
+	}
+}

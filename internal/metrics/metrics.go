@@ -120,17 +120,18 @@ func (s *Set) Observe(event *ledger.Event) {
 	}
 	left, since := event.Left()
 	spent, tier := max(0, event.Time.Sub(since).Seconds()), tierLabel(event.Tier)
-	switch left {
-	case "":
+	if event.Decides() && event.Decision != "" {
+		s.decisions.add(1, string(event.Decision))
+	}
+	// Neither a wait for the session's earlier job nor a server's life tells of the fleet's speed.
+	switch {
+	case left == "":
 		s.judged.add(spent)
-		if event.Decision != "" {
-			s.decisions.add(1, string(event.Decision))
-		}
-	case wire.StatusQueued:
+	case left == wire.StatusQueued && !event.Decides():
 		s.queued.add(spent, tier)
-	case wire.StatusAwaitingApproval:
+	case left == wire.StatusAwaitingApproval:
 		s.approvalWait.add(spent)
-	case wire.StatusRunning:
+	case left == wire.StatusRunning && !event.Background:
 		s.ran.add(spent, tier)
 	}
 	if event.Kind != ledger.Ended {

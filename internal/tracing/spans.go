@@ -55,7 +55,8 @@ func spans(event *ledger.Event) []*trace.Span {
 	job.Kind = trace.Span_SPAN_KIND_SERVER
 	job.Attributes = append(job.Attributes, attributes(
 		"sluice.status", string(event.Status), "sluice.decision", string(event.Decision), "sluice.rules", strings.Join(event.Rules, ","),
-		"sluice.workspace", event.Workspace, "sluice.approver", event.Approver)...)
+		"sluice.workspace", event.Workspace, "sluice.approver", event.Approver,
+		"sluice.session", event.Session, "sluice.turn", event.Turn, "sluice.tool", event.Tool)...)
 	if code := event.Result().ExitCode; code != nil {
 		value := &common.AnyValue{Value: &common.AnyValue_IntValue{IntValue: int64(*code)}}
 		job.Attributes = append(job.Attributes, &common.KeyValue{Key: "process.exit.code", Value: value})

@@ -22,7 +22,12 @@ CREATE TABLE IF NOT EXISTS job_versions (
     submitted DateTime('UTC'),
     agent String,
     id String,
+    -- The session's id and alias, the chat turn, and the tool that was called. Each may be empty.
     session String,
+    session_name String,
+    turn String,
+    tool String,
+    background UInt8,
     trace_id String,
     -- As sent, but redacted.
     intent String,
@@ -65,7 +70,7 @@ CREATE TABLE IF NOT EXISTS job_versions (
     hosts_asked Array(String),
     hosts_reached Array(String),
     hosts_refused Array(String),
-    -- Time spent queued, awaiting approval and in the command, and from submission to the last event.
+    -- Time spent queued (also behind the session's earlier jobs), awaiting approval and in the command, and from submission to the last event.
     queue_ms Float64,
     approval_ms Float64,
     run_ms Float64,

@@ -24,6 +24,7 @@ func Job(n int, submitted time.Time) []ledger.Event {
 		Agent: fmt.Sprintf("agent-%d", int(random.ExpFloat64()*4)%20), ID: fmt.Sprintf("job-%d", n), TraceID: hex(), Digest: hex(),
 		Submitted: submitted.UTC(), Intake: uint64(n), Role: "default", Decision: wire.Allow, Policy: "5f0c2a9e71d3", Tier: wire.TierLow,
 		Profile: "default", Timeout: wire.DefaultTimeout, Workspace: fmt.Sprintf("shop-%d", n%3), Worker: "worker-1",
+		Session: fmt.Sprintf("s%d", n/50), SessionName: fmt.Sprintf("session-%d", n/50),
 		Summary: fmt.Sprintf("grep -rn TODO src/pkg%d", n%997),
 	}
 	outcome := &ledger.Outcome{
@@ -46,7 +47,7 @@ func Job(n int, submitted time.Time) []ledger.Event {
 			job.Summary, outcome.Changes[0].Change, outcome.Totals = "rm "+path, wire.Deleted, wire.ChangeTotals{Deleted: 1}
 		}
 	}
-	text, _ := json.Marshal(wire.Intent{Command: job.Summary, Session: fmt.Sprintf("session-%d", n/50)}) // plain strings
+	text, _ := json.Marshal(wire.Intent{Command: job.Summary, Session: job.SessionName}) // plain strings
 
 	var events []ledger.Event
 	event, now := ledger.Event{Job: job, Intent: string(text)}, job.Submitted

@@ -34,6 +34,10 @@ func must(t *testing.T, err error) {
 
 func (h *history) put(e *ledger.Event, kind ledger.Kind, status wire.Status) {
 	*e = e.Enter(kind, status, "")
+	h.store(*e)
+}
+
+func (h *history) store(e ledger.Event) {
 	data, err := json.Marshal(e)
 	must(h.t, err)
 	h.records = append(h.records, ledger.Record{Seq: uint64(len(h.records) + 1), Subject: ledger.JobSubject(e.Agent, e.ID), Data: data})
@@ -138,15 +142,50 @@ func TestReplay(t *testing.T) {
 	} {
 		rules, err := policy.Parse("draft.yaml", []byte(emptyPolicy+draft))
 		must(t, err)
-		replay := Replay{Draft: rules}
+		replay := Replay{Draft: rules, Folders: Folders{"shop": ""}}
 		var got []string
 		h.each(func(job Job) {
 			if f, flipped := replay.Judge(job); flipped {
 				got = append(got, fmt.Sprintf("%s: %s %s>%s", f.Command, f.Stage, f.Was, f.Now))
 			}
 		})
-		if !slices.Equal(got, want) || replay.Judged != 10 || replay.Skipped != 1 || replay.Partly != 2 {
+		if !slices.Equal(got, want) || replay.Judged != 10 || replay.Unseen != 1 || replay.Skipped != 0 || replay.Partly != 2 {
 			t.Errorf("%s\n got %q, %+v\nwant %q", draft, got, replay, want)
+		}
+	}
+}
+
+func TestReplayJudgesWhatPolicySawOrNothing(t *testing.T) {
+	rules, err := policy.Parse("draft.yaml", []byte(emptyPolicy+"rules: [{name: r, decision: deny, reason: r, match: {deletes: [/workspace/docs/**]}}]"))
+	must(t, err)
+	for name, c := range map[string]struct {
+		command string
+		edit    func(*ledger.Event)
+		want    string
+	}{
+		"elsewhere":            {"rm a", func(*ledger.Event) {}, "same"},
+		"the session's folder": {"rm a", func(e *ledger.Event) { e.Shell = &ledger.Shell{Dir: "/workspace/docs"} }, "flip"},
+		"its variable":         {"rm $D/a", func(e *ledger.Event) { e.Shell = &ledger.Shell{Env: map[string]string{"D": "docs"}} }, "flip"},
+		"a hidden variable":    {"rm docs/$D", func(e *ledger.Event) { e.Shell = &ledger.Shell{Hidden: map[string]string{"D": "f"}} }, "skipped"},
+		"a secret":             {"rm docs/a", func(e *ledger.Event) { e.Sensitive = true }, "skipped"},
+		"a gone workspace":     {"rm /srv/gone/docs/a", func(e *ledger.Event) { e.Workspace = "gone" }, "skipped"},
+		"relative in that":     {"rm docs/a /workspace/b >/dev/null", func(e *ledger.Event) { e.Workspace = "gone" }, "flip"},
+		"cancelled in line":    {"rm docs/a", func(e *ledger.Event) { e.Decision = "" }, "unseen"},
+	} {
+		h := newHistory(t)
+		e := h.begin(wire.Intent{Command: c.command})
+		decided := e.Job
+		e.Decision = ""
+		h.put(&e, ledger.Waiting, wire.StatusQueued)
+		e = e.Enter(ledger.Queued, wire.StatusQueued, "")
+		e.Job = decided
+		c.edit(&e)
+		h.store(e)
+		h.put(&e, ledger.Ended, wire.StatusCancelled)
+		replay, flipped := Replay{Draft: rules, Folders: Folders{"shop": "/srv/shop"}}, false
+		h.each(func(job Job) { _, flipped = replay.Judge(job) })
+		if got := map[string]bool{"same": replay.Judged == 1 && !flipped, "flip": flipped, "skipped": replay.Skipped == 1, "unseen": replay.Unseen == 1}; !got[c.want] {
+			t.Errorf("%s: got %v, want %s", name, got, c.want)
 		}
 	}
 }
@@ -154,7 +193,7 @@ func TestReplay(t *testing.T) {
 // suggest returns the policy with every suggestion added, and the suggestions' names.
 func (h *history) suggest(text string) (*policy.Policy, []string, string) {
 	h.t.Helper()
-	s, err := NewSuggester("policy.yaml", text, nil)
+	s, err := NewSuggester("policy.yaml", text, Folders{"shop": ""})
 	must(h.t, err)
 	h.each(s.Add)
 	suggestions, err := s.Suggestions(3)

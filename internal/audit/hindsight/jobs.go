@@ -4,8 +4,10 @@ package hindsight
 import (
 	"cmp"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/policy"
@@ -17,7 +19,8 @@ const ruleMarker = "marker"
 
 // Job is what the record says of one job.
 type Job struct {
-	First, Last ledger.Event
+	// Decided is the event with the decision. It is First unless the job waited in its session.
+	First, Decided, Last ledger.Event
 	// Approved is set if an operator let the command run, and ChangesHeld if its changes then awaited one.
 	Approved, ChangesHeld bool
 }
@@ -42,6 +45,9 @@ func (c *Collector) Add(r ledger.Record) error {
 	if job == nil || event.Step == 0 {
 		return err
 	}
+	if event.Step == 1 || job.Last.Kind == ledger.Waiting {
+		job.Decided = event
+	}
 	job.Last = event
 	job.Approved = job.Approved || event.Kind == ledger.Queued && event.Approver != "" && event.Outcome == nil
 	job.ChangesHeld = job.ChangesHeld || event.Kind == ledger.Held && event.Outcome != nil
@@ -63,22 +69,39 @@ func (c *Collector) Flush() {
 // Folders maps a workspace's name to its folder, which commands may name in place of /workspace.
 type Folders map[string]string
 
-// request returns what policy was asked of the job, unless it was never asked.
-func (j Job) request(folders Folders) (policy.Request, bool) {
-	first := j.First
-	in, _ := first.Sent()
-	judged := first.Decision != "" && !slices.Contains(first.Rules, ruleMarker) && (in.Command != "" || in.Action != "")
-	judged = judged && in.Action != wire.ActionCallTool // the record lacks what such a tool was given
+// judged reports whether policy was asked about the job.
+func (j Job) judged() bool {
+	return j.Decided.Decision != "" && !slices.Contains(j.Decided.Rules, ruleMarker)
+}
+
+var absolutePath = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`(^|[\s='"<>])/[^/\s]`) })
+
+// request returns what policy was asked of a job that it judged, and whether the record tells all of that.
+func (j Job) request(folders Folders) (request policy.Request, whole bool) {
+	decided := j.Decided
+	in, _ := j.First.Sent()
+	folder, served := folders[decided.Workspace]
+	whole = !decided.Sensitive && decided.Tool == "" && (in.Command != "" || in.Action == wire.ActionUndo)
+	if shell := decided.Shell; shell != nil {
+		env := map[string]string{}
+		maps.Copy(env, shell.Env)
+		maps.Copy(env, in.Env)
+		in.WorkingDir, in.Env, whole = cmp.Or(in.WorkingDir, shell.Dir), env, whole && len(shell.Hidden) == 0
+	}
+	if !served && decided.Workspace != "" { // any absolute path may have been the workspace's own
+		text := strings.NewReplacer("/workspace", ".", "/dev/", "").Replace(in.WorkingDir + " " + in.Command)
+		whole = whole && !absolutePath().MatchString(text)
+	}
 	return policy.Request{
-		Agent: first.Agent, Role: first.Role, Intent: in, Workspace: first.Workspace, WorkspacePath: folders[first.Workspace],
-		Target: cmp.Or(first.Worker, in.Target), Time: first.Time,
+		Agent: decided.Agent, Role: decided.Role, Intent: in, Workspace: decided.Workspace, WorkspacePath: folder,
+		Target: cmp.Or(decided.Worker, in.Target), Time: decided.Time,
 		// Remembered approvals stand, for the rules that they answered then.
 		Granted: func(scope string) bool {
 			rule, _, _ := strings.Cut(scope, " ")
-			if len(first.Grants) == 0 || !slices.Contains(first.Rules, rule) {
+			if len(decided.Grants) == 0 || !slices.Contains(decided.Rules, rule) {
 				return false
 			}
-			return first.Decision != wire.Approve || first.Scopes != nil && !slices.Contains(first.Scopes, scope)
+			return decided.Decision != wire.Approve || decided.Scopes != nil && !slices.Contains(decided.Scopes, scope)
 		},
-	}, judged
+	}, whole
 }

@@ -44,20 +44,25 @@ type Flip struct {
 type Replay struct {
 	Draft   *policy.Policy
 	Folders Folders
-	// Judged counts the jobs judged again. Skipped counts those that policy never saw, such as
-	// invalid ones, and Partly those whose changes the record does not tell enough of.
-	Judged, Skipped, Partly int
+	// Judged counts the jobs judged again. Unseen counts those that policy never saw, such as
+	// invalid ones, Skipped those of which the record lacks something that it saw, and Partly
+	// those whose changes the record does not tell enough of.
+	Judged, Unseen, Skipped, Partly int
 }
 
 // Judge returns how the draft would decide on the job, if that differs from the record.
 func (r *Replay) Judge(job Job) (Flip, bool) {
-	request, judged := job.request(r.Folders)
-	if !judged {
+	if !job.judged() {
+		r.Unseen++
+		return Flip{}, false
+	}
+	request, whole := job.request(r.Folders)
+	if !whole {
 		r.Skipped++
 		return Flip{}, false
 	}
 	r.Judged++
-	first := job.First
+	first := job.Decided
 	now := r.Draft.Judge(request)
 	flip := Flip{first.ID, first.Agent, first.Submitted, first.Summary, OnCommand, first.Decision, now.Decision, first.Rules, now.Rules, now.Message}
 	if flip.Was != flip.Now {

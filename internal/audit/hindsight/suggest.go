@@ -99,14 +99,15 @@ func (s *spy) Check(_ *policy.Request, c *shell.Command) []policy.Match {
 
 // Add takes the next job.
 func (s *Suggester) Add(job Job) {
-	first, last := job.First, job.Last
+	first, last := job.Decided, job.Last
 	if last.Undoes != "" {
 		s.addUndo(last)
 		return
 	}
 	rejected := last.Status == wire.StatusRejected
-	request, judged := job.request(s.folders)
-	if !judged || !job.Approved && !rejected && !last.Applied() {
+	request, whole := job.request(s.folders)
+	// A rejection speaks against a rule even if only a part of the job can be read.
+	if !job.judged() || !whole && !rejected || !job.Approved && !rejected && !last.Applied() {
 		return
 	}
 	s.spy.commands, request.Granted = s.spy.commands[:0], nil

@@ -50,17 +50,14 @@ func leftovers(t *testing.T, host, owner string) string {
 
 func ownerOf(s *stacktest.Stack) string { return s.Read("../state/worker/docker/" + ownerFile) }
 
-func TestExecCases(t *testing.T) {
+func TestExecCasesAndACrash(t *testing.T) {
 	t.Parallel()
 	s := stacktest.Start(t, stacktest.Options{Config: config(shared(t), allTiers, 0)})
-	expectBackend(t, s.Run("true"), "docker")
 	stacktest.ExecCases(t, s)
+	expectASweepAfterAKill(t, s)
 }
 
-func TestWorkerWithoutRootCommitsAndLeavesNothing(t *testing.T) {
-	t.Parallel()
-	needOwnDaemon(t)
-	s := stacktest.Start(t, stacktest.Options{Config: config(shared(t), allTiers, 0), UID: sandboxtest.UnprivilegedID})
+func expectCommitsAndNoLeftovers(t *testing.T, s *stacktest.Stack) {
 	s.Write("dir/old", "old\n")
 	changed := s.Run("rm -r dir && mkdir dir && echo new >dir/new")
 	if s.Read("dir/old") != stacktest.Absent || s.Read("dir/new") != "new\n" {
@@ -93,7 +90,8 @@ func TestDaemonGoesAndComesBack(t *testing.T) {
 	}
 
 	daemon.Stop(syscall.SIGTERM)
-	stacktest.Eventually(t, "the worker is unhealthy", func() bool { return strings.Contains(s.Sluice("status"), "unhealthy") })
+	stacktest.Eventually(t, "the worker is unhealthy", func() bool { return !ready() })
+	stacktest.Eventually(t, "operators are told", func() bool { return strings.Contains(s.Sluice("status"), "unhealthy") })
 	waiting := approved(s, "echo 2 >second")
 	expectBackend(t, s.Run("echo 3 >third"), "native")
 	if result := s.AwaitStatus(waiting, wire.StatusQueued); !strings.Contains(result.Message, "Docker daemon") || ready() {
@@ -110,10 +108,8 @@ func TestDaemonGoesAndComesBack(t *testing.T) {
 	}
 }
 
-func TestKilledWorkerIsSwept(t *testing.T) {
-	t.Parallel()
+func expectASweepAfterAKill(t *testing.T, s *stacktest.Stack) {
 	host := shared(t)
-	s := stacktest.Start(t, stacktest.Options{Config: config(host, allTiers, 0)})
 	neighbour := fixture(t).Prepare()
 	script, alive := sandboxtest.Tree()
 	job := s.Submit(wire.Intent{Command: script})
@@ -148,8 +144,8 @@ func TestRefusesToStart(t *testing.T) {
 	}
 }
 
-// TestHostWithoutUserNamespaces runs Sluice in a user namespace of the test's own, with every id of
-// the host's, in which no further one may be made.
+// TestHostWithoutUserNamespaces runs Sluice without root, in a user namespace of the test's own with every
+// id of the host's, in which no further one may be made.
 func TestHostWithoutUserNamespaces(t *testing.T) {
 	t.Parallel()
 	needOwnDaemon(t)
@@ -169,9 +165,9 @@ func TestHostWithoutUserNamespaces(t *testing.T) {
 		t.Errorf("got %+v", got)
 	}
 	// The stack that the command started makes way for this one.
-	up := stacktest.Launch(t, forbidding("up"), "ready")
-	up.Await("every tier runs in Docker")
-	up.Stop(syscall.SIGTERM)
+	s.Process = stacktest.Launch(t, forbidding("up"), "ready")
+	s.Await("every tier runs in Docker")
+	expectCommitsAndNoLeftovers(t, s)
 }
 
 func TestWorkerInContainer(t *testing.T) {
