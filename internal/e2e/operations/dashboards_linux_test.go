@@ -24,7 +24,7 @@ type dashboard struct {
 
 const database = "sluice"
 
-func testEveryDashboardQueryHasAnAnswer(t *testing.T, s *stacktest.Stack, house *clickhousetest.Server, p prometheus) {
+func checkEveryDashboardQueryHasAnAnswer(t *testing.T, s *stacktest.Stack, house *clickhousetest.Server, p prometheus) {
 	const jobs = 150
 	now := time.Now()
 	stacktest.Must(t, audittest.Fill(s.Context(), s.Conn(keyring.Services, keyring.Dispatcher), 0, jobs, now.Add(-3*time.Hour), now.Add(-2*time.Hour)))

@@ -151,7 +151,7 @@ func TestMetricsFollowJobs(t *testing.T) {
 	}
 }
 
-func testASandboxThatCannotBeBuiltIsCounted(t *testing.T, s *stacktest.Stack) {
+func checkASandboxThatCannotBeBuiltIsCounted(t *testing.T, s *stacktest.Stack) {
 	s.Bash("rm -rf ../state/worker/cache; touch ../state/worker/cache")
 	s.Expect(s.Do(wire.Intent{Command: "true"}), wire.StatusFailed, "")
 	if failures := sample(t, served(s.Process), `sluice_sandbox_failures_total{stage="build"}`); failures != 1 {
@@ -278,12 +278,12 @@ func TestWithPrometheus(t *testing.T) {
 	worker := join(t, s, "worker", "--name", "doomed")
 	p := startPrometheus(t, s.Process, worker)
 	p.await(t, "sluice_worker_slots", 2)
-	t.Run("dashboards", func(t *testing.T) { testEveryDashboardQueryHasAnAnswer(t, s.AddWorkspace(t), house, p) })
-	t.Run("killed worker", func(t *testing.T) { testAnAlertFiresOnAKilledWorker(t, s.AddWorkspace(t), worker, p) })
-	t.Run("sandbox failure", func(t *testing.T) { testASandboxThatCannotBeBuiltIsCounted(t, s.AddWorkspace(t)) })
+	checkEveryDashboardQueryHasAnAnswer(t, s, house, p)
+	checkAnAlertFiresOnAKilledWorker(t, s, worker, p)
+	checkASandboxThatCannotBeBuiltIsCounted(t, s)
 }
 
-func testAnAlertFiresOnAKilledWorker(t *testing.T, s *stacktest.Stack, worker *stacktest.Process, p prometheus) {
+func checkAnAlertFiresOnAKilledWorker(t *testing.T, s *stacktest.Stack, worker *stacktest.Process, p prometheus) {
 	const firing = `ALERTS{alertstate="firing"}`
 	if alerts := p.query(t, firing); len(alerts) > 0 {
 		t.Fatalf("a healthy fleet has the alerts %v", alerts)
