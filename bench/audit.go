@@ -16,10 +16,12 @@ import (
 	"github.com/sluice/sluice/wire"
 )
 
-var (
-	_ = topic("shipping", shipping)
-	_ = topic("audited", auditedLatency)
-)
+var _ = topic("audit", func(b *bench) {
+	if b.has("clickhouse-server") {
+		b.step(func() { shipping(b) })
+		b.step(func() { auditedLatency(b) })
+	}
+})
 
 // startClickHouse returns a function that gives the environment for a new database.
 func startClickHouse(b *bench) func() []string {
@@ -33,9 +35,6 @@ func startClickHouse(b *bench) func() []string {
 
 // shipping has a dispatcher of its own drain the backlog, so that its memory is not the NATS server's.
 func shipping(b *bench) {
-	if !b.has("clickhouse-server") {
-		return
-	}
 	var filling perSecond
 	b.step(func() {
 		s := stacktest.Start(b, stacktest.Options{})
@@ -72,9 +71,6 @@ func shipping(b *bench) {
 
 // auditedLatency takes turns of seconds, not of jobs, so that one side does not meet the other's inserts.
 func auditedLatency(b *bench) {
-	if !b.has("clickhouse-server") {
-		return
-	}
 	on := stacktest.Start(b, stacktest.Options{Env: startClickHouse(b)()})
 	off := stacktest.Start(b, stacktest.Options{})
 	var with, without samples

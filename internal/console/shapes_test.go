@@ -10,6 +10,7 @@ import (
 	"github.com/sluice/sluice/internal/audit"
 	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/ops"
+	"github.com/sluice/sluice/internal/registry"
 	"github.com/sluice/sluice/internal/sandbox/host"
 	"github.com/sluice/sluice/wire"
 )
@@ -70,15 +71,29 @@ func TestAJobThatReachedOutside(t *testing.T) {
 		{Host: "a.example", Port: 443, Allowed: true, Count: 2, BytesReceived: 2048}, {Host: "b.example", Port: 80, Count: 1, Reason: "no rule allows it"},
 	}}
 	body := jobPage{Event: last, Asked: approval.Asked{StdinObject: "in@00"}, Timeline: timeline([]ledger.Event{started, first, first.Next(ledger.Streaming), last})}
-	var html strings.Builder
-	if err := newPages("tag").load().ExecuteTemplate(&html, "job.html", page{Body: body}); err != nil {
-		t.Fatal(err)
-	}
+	html := render(t, "job.html", body)
 	for _, want := range []string{"reaching outside", "ab12", "2 times, 0 B out, 2 KiB in", "b.example:80", "no rule allows it", "an uploaded file", "went to a file"} {
-		if times := strings.Count(html.String(), want); times != 1 {
+		if times := strings.Count(html, want); times != 1 {
 			t.Errorf("the page has %q %d times", want, times)
 		}
 	}
+}
+
+func TestAnUnhealthyWorkerSaysWhy(t *testing.T) {
+	worker := registry.Worker{Name: "w", Seen: time.Now(), Down: map[wire.Tier]string{wire.TierHigh: "the daemon is gone"}}
+	html := render(t, "fleet.html", fleetPage{Workers: []registry.Worker{worker}})
+	if !strings.Contains(html, `pill bad">unhealthy`) || !strings.Contains(html, "No high jobs: the daemon is gone") {
+		t.Errorf("the page is %s", html)
+	}
+}
+
+func render(t *testing.T, template string, body any) string {
+	t.Helper()
+	var html strings.Builder
+	if err := newPages("tag").load().ExecuteTemplate(&html, template, page{Body: body}); err != nil {
+		t.Fatal(err)
+	}
+	return html.String()
 }
 
 func TestFormats(t *testing.T) {
@@ -110,12 +125,9 @@ func TestABackgroundJobsPage(t *testing.T) {
 	if got, want := strings.Join(titles, ", "), "submitted, waiting in its session, queued, running, in the background, controlled"; got != want {
 		t.Errorf("got %s, want %s", got, want)
 	}
-	var html strings.Builder
-	if err := newPages("here").load().ExecuteTemplate(&html, "job.html", page{Body: body}); err != nil {
-		t.Fatal(err)
-	}
+	html := render(t, "job.html", body)
 	for _, want := range []string{`href="/jobs/a/earlier"`, `href="/jobs?session=s1">web<`, "/workspace/site", "turn-7", "<code>serve<", ">background<", "signal HUP"} {
-		if !strings.Contains(html.String(), want) {
+		if !strings.Contains(html, want) {
 			t.Errorf("the page lacks %s", want)
 		}
 	}
