@@ -117,7 +117,7 @@ func summarise(cmd *cobra.Command, replay hindsight.Replay, flips int, kinds map
 		warn(cmd, "%d jobs are left out, since policy never judged them", replay.Unseen)
 	}
 	if replay.Skipped > 0 {
-		warn(cmd, "%d jobs are skipped, since the record lacks something that policy saw: a secret, a tool's definition or a removed workspace's folder", replay.Skipped)
+		warn(cmd, "%d jobs are skipped, since the record lacks something that policy saw: a secret, what a tool does or a removed workspace's folder", replay.Skipped)
 	}
 	if replay.Partly > 0 {
 		warn(cmd, "the changes of %d jobs are judged only in part, since the record lacks some of their paths or the contents of git's files", replay.Partly)

@@ -1,5 +1,12 @@
 package ledger
 
+import (
+	"cmp"
+	"maps"
+
+	"github.com/sluice/sluice/wire"
+)
+
 // Decides reports whether an event from [Event.Enter] is the one in which its job is judged.
 func (e Event) Decides() bool { return e.previous == Waiting || e.Step == 1 && e.Kind != Waiting }
 
@@ -9,4 +16,24 @@ func Deciding(history []Event) Event {
 		return history[1]
 	}
 	return history[0]
+}
+
+// Start returns an intent as policy sees it in this shell, which may be nil, and the variables
+// whose values only the worker has.
+func (s *Shell) Start(sent wire.Intent) (in wire.Intent, unknown []string) {
+	if in = sent; s == nil || in.Action == wire.ActionUndo {
+		return in, nil
+	}
+	in.WorkingDir, in.Env = cmp.Or(in.WorkingDir, s.Dir), map[string]string{}
+	for _, name := range s.Unset {
+		in.Env[name] = ""
+	}
+	maps.Copy(in.Env, s.Env)
+	maps.Copy(in.Env, sent.Env)
+	for name := range s.Hidden {
+		if _, replaced := sent.Env[name]; !replaced {
+			unknown = append(unknown, name)
+		}
+	}
+	return in, unknown
 }

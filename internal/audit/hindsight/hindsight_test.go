@@ -166,7 +166,7 @@ func TestReplayJudgesWhatPolicySawOrNothing(t *testing.T) {
 		"elsewhere":            {"rm a", func(*ledger.Event) {}, "same"},
 		"the session's folder": {"rm a", func(e *ledger.Event) { e.Shell = &ledger.Shell{Dir: "/workspace/docs"} }, "flip"},
 		"its variable":         {"rm $D/a", func(e *ledger.Event) { e.Shell = &ledger.Shell{Env: map[string]string{"D": "docs"}} }, "flip"},
-		"a hidden variable":    {"rm docs/$D", func(e *ledger.Event) { e.Shell = &ledger.Shell{Hidden: map[string]string{"D": "f"}} }, "skipped"},
+		"a hidden variable":    {"rm docs/a $D", func(e *ledger.Event) { e.Shell = &ledger.Shell{Hidden: map[string]string{"D": "f"}} }, "flip"},
 		"a secret":             {"rm docs/a", func(e *ledger.Event) { e.Sensitive = true }, "skipped"},
 		"a gone workspace":     {"rm /srv/gone/docs/a", func(e *ledger.Event) { e.Workspace = "gone" }, "skipped"},
 		"relative in that":     {"rm docs/a /workspace/b >/dev/null", func(e *ledger.Event) { e.Workspace = "gone" }, "flip"},
@@ -187,6 +187,27 @@ func TestReplayJudgesWhatPolicySawOrNothing(t *testing.T) {
 		if got := map[string]bool{"same": replay.Judged == 1 && !flipped, "flip": flipped, "skipped": replay.Skipped == 1, "unseen": replay.Unseen == 1}; !got[c.want] {
 			t.Errorf("%s: got %v, want %s", name, got, c.want)
 		}
+	}
+}
+
+func TestReplayOfToolCalls(t *testing.T) {
+	h := newHistory(t)
+	for _, name := range []string{"read_file", "list_files", "deploy"} {
+		e := ledger.Event{Agent: "coder", ID: name, Summary: name, Tool: name, Role: "narrow", Decision: wire.Allow}
+		e.Intent = fmt.Sprintf(`{"action": "call_tool", "tool": %q, "arguments": {"path": "a"}}`, name)
+		h.put(&e, ledger.Ended, wire.StatusCompleted)
+	}
+	rules, err := policy.Parse("draft.yaml", []byte(emptyPolicy+"roles: {narrow: {tools: [list_files]}}"))
+	must(t, err)
+	replay := Replay{Draft: rules}
+	var flips []string
+	h.each(func(job Job) {
+		if f, flipped := replay.Judge(job); flipped {
+			flips = append(flips, fmt.Sprint(f.ID, " ", f.Now, f.Rules))
+		}
+	})
+	if !slices.Equal(flips, []string{"read_file deny[role]"}) || replay.Judged != 2 || replay.Skipped != 1 {
+		t.Errorf("got %q, %+v", flips, replay)
 	}
 }
 

@@ -80,21 +80,16 @@ var absolutePath = sync.OnceValue(func() *regexp.Regexp { return regexp.MustComp
 func (j Job) request(folders Folders) (request policy.Request, whole bool) {
 	decided := j.Decided
 	in, _ := j.First.Sent()
+	in, unknown := decided.Shell.Start(in)
 	folder, served := folders[decided.Workspace]
-	whole = !decided.Sensitive && decided.Tool == "" && (in.Command != "" || in.Action == wire.ActionUndo)
-	if shell := decided.Shell; shell != nil {
-		env := map[string]string{}
-		maps.Copy(env, shell.Env)
-		maps.Copy(env, in.Env)
-		in.WorkingDir, in.Env, whole = cmp.Or(in.WorkingDir, shell.Dir), env, whole && len(shell.Hidden) == 0
-	}
+	whole = !decided.Sensitive && in.Action != wire.ActionCallTool && (in.Command != "" || in.Action == wire.ActionUndo)
 	if !served && decided.Workspace != "" { // any absolute path may have been the workspace's own
 		text := strings.NewReplacer("/workspace", ".", "/dev/", "").Replace(in.WorkingDir + " " + in.Command)
 		whole = whole && !absolutePath().MatchString(text)
 	}
 	return policy.Request{
 		Agent: decided.Agent, Role: decided.Role, Intent: in, Workspace: decided.Workspace, WorkspacePath: folder,
-		Target: cmp.Or(decided.Worker, in.Target), Time: decided.Time,
+		Target: cmp.Or(decided.Worker, in.Target), Time: decided.Time, UnknownEnv: unknown, ByOperator: decided.Operator != "",
 		// Remembered approvals stand, for the rules that they answered then.
 		Granted: func(scope string) bool {
 			rule, _, _ := strings.Cut(scope, " ")

@@ -10,6 +10,7 @@ import (
 
 	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/policy"
+	"github.com/sluice/sluice/internal/tool"
 	"github.com/sluice/sluice/wire"
 )
 
@@ -64,6 +65,9 @@ func (r *Replay) Judge(job Job) (Flip, bool) {
 	r.Judged++
 	first := job.Decided
 	now := r.Draft.Judge(request)
+	if called, builtIn := tool.Builtin(first.Tool); builtIn && !r.Draft.MayCall(first.Role, called) {
+		now.Decision, now.Rules, now.Message = wire.Deny, []string{policy.RuleRole}, "the role does not have the tool "+first.Tool
+	}
 	flip := Flip{first.ID, first.Agent, first.Submitted, first.Summary, OnCommand, first.Decision, now.Decision, first.Rules, now.Rules, now.Message}
 	if flip.Was != flip.Now {
 		return flip, true
