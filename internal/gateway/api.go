@@ -6,6 +6,7 @@ import (
 	"encoding/json/jsontext"
 	"encoding/json/v2"
 	"net/http"
+	"net/url"
 	"strconv"
 	"time"
 
@@ -56,16 +57,22 @@ func answer[Reply any](call func(*http.Request, *client.Client) (Reply, error)) 
 
 // query reads a request's parameters, and keeps the first fault.
 type query struct {
-	r     *http.Request
-	known map[string]bool
-	err   error
+	values url.Values
+	known  map[string]bool
+	err    error
 }
 
-func queryOf(r *http.Request) *query { return &query{r: r, known: map[string]bool{}} }
+func queryOf(r *http.Request) *query {
+	values, err := url.ParseQuery(r.URL.RawQuery)
+	if err != nil {
+		err = rpc.Errorf(wire.ErrorBadRequest, "the query cannot be read: %v", err)
+	}
+	return &query{values, map[string]bool{}, err}
+}
 
 func (q *query) text(name string) string {
 	q.known[name] = true
-	return q.r.URL.Query().Get(name)
+	return q.values.Get(name)
 }
 
 func (q *query) expect(name, what string, ok bool) {
@@ -94,7 +101,7 @@ func (q *query) flag(name string) bool {
 
 // done also refuses parameters that were not asked for: a mistyped apply=never must not apply.
 func (q *query) done() error {
-	for name := range q.r.URL.Query() {
+	for name := range q.values {
 		if !q.known[name] {
 			return rpc.Errorf(wire.ErrorBadRequest, "this route has no parameter %.64q; see /schemas/openapi.json", name)
 		}

@@ -107,18 +107,18 @@ func interruptible(ctx context.Context) (_ context.Context, done func()) {
 }
 
 func ownTools() []*mcp.Tool {
-	const id = `"id": {"type": "string", "description": "The job's id."}`
+	const id = `"job": {"type": "string", "description": "The job's id."}`
 	return []*mcp.Tool{{
 		Name: toolAwait,
 		Description: "Wait for a job that awaits a person's approval, or is queued behind one, and get its result. " +
 			"If it still waits when the time is up, you get its status and may call again. This cannot approve anything.",
-		InputSchema: jsontext.Value(`{"type": "object", "required": ["id"], "additionalProperties": false, "properties": {` + id +
+		InputSchema: jsontext.Value(`{"type": "object", "required": ["job"], "additionalProperties": false, "properties": {` + id +
 			fmt.Sprintf(`, "timeout": {"type": "number", "minimum": 0, "maximum": %d, "description": "Seconds to wait; %d by default."}}}`, wire.MaxWait, wire.DefaultWait)),
 		Annotations: &mcp.ToolAnnotations{ReadOnlyHint: true},
 	}, {
 		Name:        toolCancel,
 		Description: "Withdraw a job that awaits approval, is queued or is running. Nothing of it is applied, and the calls behind it can run.",
-		InputSchema: jsontext.Value(`{"type": "object", "required": ["id"], "additionalProperties": false, "properties": {` + id + `}}`),
+		InputSchema: jsontext.Value(`{"type": "object", "required": ["job"], "additionalProperties": false, "properties": {` + id + `}}`),
 		Annotations: &mcp.ToolAnnotations{IdempotentHint: true, DestructiveHint: new(false)},
 	}}
 }
@@ -189,7 +189,7 @@ func (o Origin) call(ctx context.Context, request *mcp.CallToolRequest) (wire.Re
 	defer stop()
 	if name := request.Params.Name; name == toolAwait || name == toolCancel {
 		arguments := struct {
-			ID      string  `json:"id"`
+			ID      string  `json:"job"`
 			Timeout float64 `json:"timeout"`
 			Session string  `json:"sluice_session"` // a model may give it everywhere
 		}{Timeout: wire.DefaultWait}
@@ -258,7 +258,7 @@ func toolResult(r wire.Result, err error) *mcp.CallToolResult {
 		text += fmt.Sprintf("\nOnly a person can approve this, in Sluice's console or with `sluice approvals %s --agent %s`; tell the user.", r.ID, r.Agent)
 	}
 	if !r.Settled() {
-		text += fmt.Sprintf("\nDo not send it again. Call %s with {\"id\": %q} for its result, or %s to withdraw it.", toolAwait, r.ID, toolCancel)
+		text += fmt.Sprintf("\nDo not send it again. Call %s with {\"job\": %q} for its result, or %s to withdraw it.", toolAwait, r.ID, toolCancel)
 	}
 	// Some clients show structured content to the model in place of the text, so programs get _meta.
 	return &mcp.CallToolResult{
