@@ -159,7 +159,7 @@ type Exit struct {
 	TimedOut bool
 	// Exceeded names the limit that the command ran into, if any.
 	Exceeded Limit
-	// LeftBehind reports that processes still held the output after the shell had ended.
+	// LeftBehind reports that processes outlived the shell, and were killed.
 	LeftBehind bool
 	Usage      Usage
 }

@@ -205,7 +205,7 @@ func TestSameFilesAsNative(t *testing.T) {
 			// A masked file is of another type, and equally closed.
 			got := f.Writable().Run(sandbox.Command{Script: `export -p; cat /etc/{passwd,group,hosts,hostname,resolv.conf} 2>&1
 				find / -maxdepth 4 \( -path /proc -o -path /sys -o -path /dev -o -path /run/sluice -o -path /.dockerenv -o -path /usr/share \) -prune \
-					-o ! -readable -printf '%p closed\n' -prune -o -type f -printf '%p %s %m\n' -o -printf '%p %y %l\n' | sort`})
+					-o \( ! -readable -o -size 0 -perm 666 \) -printf '%p closed\n' -prune -o -type f -printf '%p %s %m\n' -o -printf '%p %y %l\n' | sort`})
 			seen[i] = strings.Split(got.Stdout+got.Stderr, "\n")
 		}
 		for i, lines := range seen {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 
 	"golang.org/x/sys/unix"
 )
@@ -145,4 +146,10 @@ func Names(dir int, path string) ([]string, error) {
 	folder := os.NewFile(uintptr(fd), path)
 	defer folder.Close()
 	return folder.Readdirnames(0)
+}
+
+// Guests lists the processes in a sandbox's /proc, but for the first, which is Sluice's.
+func Guests(proc int) []string {
+	names, _ := Names(proc, ".") // nothing is there once the sandbox has gone
+	return slices.DeleteFunc(names, func(name string) bool { return name == "1" || name[0] < '0' || name[0] > '9' })
 }

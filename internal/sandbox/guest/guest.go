@@ -62,8 +62,9 @@ func Files(uid, gid int) map[string]string {
 		// Git takes its fallback author name from the account's full name.
 		"/etc/passwd": fmt.Sprintf("root:x:0:0:root:/root:/bin/bash\n%s:x:%d:%d:Sluice agent:%s:/bin/bash\n"+
 			"nobody:x:65534:65534:nobody:/:/bin/false\n", User, uid, gid, sandbox.HomeDir),
-		"/etc/group": fmt.Sprintf("root:x:0:\n%s:x:%d:\nnogroup:x:65534:\n", User, gid),
-		"/etc/hosts": "127.0.0.1 localhost " + Hostname + "\n::1 localhost\n",
+		"/etc/group":    fmt.Sprintf("root:x:0:\n%s:x:%d:\nnogroup:x:65534:\n", User, gid),
+		"/etc/hostname": Hostname + "\n",
+		"/etc/hosts":    "127.0.0.1 localhost " + Hostname + "\n::1 localhost\n",
 		// The index records owners and inodes, which can differ inside. Without checkStat, git
 		// would read every file again and its plumbing would call a clean tree dirty.
 		gitConfig: "[include]\n\tpath = /etc/gitconfig\n[core]\n\tcheckStat = minimal\n",

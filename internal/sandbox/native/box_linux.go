@@ -66,9 +66,8 @@ func (s *box) connect(ctx context.Context, z *zygoteProcess) error {
 		Plan: &s.Plan, Path: path, Argument: answer.Argument, Memory: s.files[fdMemory], Report: s.files[fdReport],
 		Prelude: s.files[fdPrelude], Stdin: s.files[fdStdin], Stdout: s.files[fdStdout], Stderr: s.files[fdStderr],
 	}
-	if _, ok := cgroup.Find(s.backend.config.Cgroups, cgroup.Memory); !ok {
-		s.shell.PolledProc = s.files[fdProc]
-	}
+	_, held := cgroup.Find(s.backend.config.Cgroups, cgroup.Memory)
+	s.shell.Proc, s.shell.PollMemory = s.files[fdProc], !held
 	switch {
 	case !stop():
 		err = context.Cause(ctx)

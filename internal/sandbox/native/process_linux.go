@@ -72,8 +72,8 @@ func (p process) Listen(at netip.AddrPort) (net.Listener, error) {
 
 func (p process) servers() (servers portal.Servers, err error) {
 	err = fdio.With(p.box.files[fdProc], func(proc int) error {
-		servers, err = portal.FindServers(proc)
-		return err
+		servers = portal.FindServers(proc)
+		return nil
 	})
 	return servers, err
 }

@@ -25,16 +25,9 @@ type Servers map[int][]netip.Addr
 
 // FindServers looks at the processes in a sandbox's /proc, but for the first. It thus leaves out
 // portals, and the servers of other sandboxes on the same loopback.
-func FindServers(proc int) (Servers, error) {
-	pids, err := fdio.Names(proc, ".")
-	if err != nil {
-		return nil, err
-	}
+func FindServers(proc int) Servers {
 	own, holders, link := map[string]bool{}, []string{}, make([]byte, 64)
-	for _, pid := range pids {
-		if n, _ := strconv.Atoi(pid); n <= 1 {
-			continue
-		}
+	for _, pid := range fdio.Guests(proc) {
 		fds, _ := fdio.Names(proc, pid+"/fd") // it may have ended
 		for _, fd := range fds {
 			n, _ := unix.Readlinkat(proc, pid+"/fd/"+fd, link)
@@ -70,7 +63,7 @@ func FindServers(proc int) (Servers, error) {
 		}
 		break
 	}
-	return servers, nil
+	return servers
 }
 
 // readListeners adds the listening sockets in one of the kernel's tables, by inode.

@@ -60,7 +60,11 @@ func (s Suite) Isolation(t *testing.T) {
 				f.Refused("mkdir " + dir + "/sluice-test")
 			}
 			f.Refused("touch /etc/passwd")
-			f.Expect(`for d in /tmp /var/tmp ~ /dev/shm; do ls -A $d/; cp /bin/true $d/true && $d/true && rm $d/true || exit; done`, "")
+			places := "/tmp /var/tmp ~ /dev/shm"
+			if strings.Contains(os.Getenv("PATH"), "/var/tmp/") { // a toolchain there takes the place of the link
+				places = "/tmp ~ /dev/shm"
+			}
+			f.Expect(`for d in `+places+`; do ls -A $d/; cp /bin/true $d/true && $d/true && rm $d/true || exit; done`, "")
 		},
 		"scratch is private": func(t *testing.T, f *Fixture) {
 			f.Expect(`touch /tmp/a ~/a /dev/shm/a`, "")

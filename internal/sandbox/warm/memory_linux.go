@@ -16,7 +16,7 @@ const PollInterval = 50 * time.Millisecond
 // stops polling, and reports whether the sandbox was killed.
 func (s *Shell) pollMemory(keeper Keeper) (stop func() bool) {
 	limit := s.Plan.Spec.Profile.Memory
-	if s.PolledProc == nil || limit <= 0 {
+	if !s.PollMemory || limit <= 0 {
 		return func() bool { return false }
 	}
 	done, killed := make(chan struct{}), make(chan bool, 1)
@@ -45,18 +45,14 @@ func (s *Shell) pollMemory(keeper Keeper) (stop func() bool) {
 // sumMemory adds up lines, which count KiB, of one file of every process of the command.
 func (s *Shell) sumMemory(file string, keys ...string) (total int64) {
 	// This fails only once the sandbox is closed.
-	_ = fdio.With(s.PolledProc, func(proc int) error {
-		names, err := fdio.Names(proc, ".")
-		for _, name := range names {
-			if pid, _ := strconv.Atoi(name); pid <= 1 {
-				continue
-			}
+	_ = fdio.With(s.Proc, func(proc int) error {
+		for _, name := range fdio.Guests(proc) {
 			text := fdio.ReadSmall(proc, name+"/"+file)
 			for _, key := range keys {
 				total += kibField(text, key)
 			}
 		}
-		return err
+		return nil
 	})
 	return total
 }

@@ -28,6 +28,9 @@ const (
 	// as the tee in `cmd > >(tee log)` must.
 	outputGrace = 250 * time.Millisecond
 
+	// exitGrace is how long one that has let go of the output may take to end by itself.
+	exitGrace = 50 * time.Millisecond
+
 	// A stream is read in small pieces until it has passed bulkAfter bytes.
 	smallRead = 32 << 10
 	bulkRead  = 256 << 10
@@ -48,8 +51,10 @@ type Shell struct {
 	// Memory and Argument come from [OpenPlaceholder].
 	Memory   *os.File
 	Argument int64
-	// PolledProc, the sandbox's /proc, is set where no cgroup holds the memory limit.
-	PolledProc *os.File
+	// Proc is the sandbox's /proc.
+	Proc *os.File
+	// PollMemory is set where no cgroup holds the memory limit.
+	PollMemory bool
 }
 
 // Keeper is what a shell's processes live under.
@@ -124,7 +129,7 @@ func (s *Shell) Run(ctx context.Context, cmd sandbox.Command, keeper Keeper) (sa
 		Code:       int(end.Code),
 		TimedOut:   end.Killed && cmd.Timeout > 0 && elapsed >= cmd.Timeout,
 		Exceeded:   end.exceeded(s.Plan.Spec.Profile),
-		LeftBehind: err == nil && s.outlives(drained),
+		LeftBehind: err == nil && (s.outlives(drained) || !end.Alone && !end.Killed && s.lingers()),
 		Usage:      end.Usage,
 	}
 	if !end.Alone {
@@ -217,6 +222,18 @@ func (s *Shell) outlives(drained <-chan struct{}) bool {
 	case <-time.After(outputGrace):
 		// A slow writer also delays the end of the output.
 		return !fdio.HasEvent(s.Stdout, unix.POLLHUP) || !fdio.HasEvent(s.Stderr, unix.POLLHUP)
+	}
+}
+
+// lingers reports whether a process is still there once the grace has passed.
+func (s *Shell) lingers() bool {
+	for pause := 100 * time.Microsecond; ; pause *= 2 {
+		var pids []string
+		_ = fdio.With(s.Proc, func(proc int) error { pids = fdio.Guests(proc); return nil }) // fails only once closed
+		if len(pids) == 0 || pause > exitGrace/2 {
+			return len(pids) > 0
+		}
+		time.Sleep(pause)
 	}
 }
 

@@ -74,9 +74,8 @@ func startFamily(setup *Setup) (*family, error) {
 	}
 	if f.group = new(cgroup.Group); f.Held[sandbox.LimitMemory] {
 		f.group = cgroup.OfContainer()
-	} else {
-		f.shell.PolledProc = os.NewFile(uintptr(proc), "/proc")
 	}
+	f.shell.Proc, f.shell.PollMemory = os.NewFile(uintptr(proc), "/proc"), !f.Held[sandbox.LimitMemory]
 	takeThreads()
 	f.spent, f.inherited = cpuTime(f.pid), warm.OwnPeak(proc)
 	go f.reap()

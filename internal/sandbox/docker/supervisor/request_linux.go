@@ -48,16 +48,13 @@ func (s *supervisor) answer(stream net.Conn) {
 		}
 	case req.Signal != 0:
 		err = warm.Signal(f.pid, f.terminal, req.Signal)
-	default:
-		var servers portal.Servers
-		if servers, err = portal.FindServers(f.proc); req.Dial == 0 {
-			a.Ports = servers.Ports()
-		} else if err == nil {
-			var conn net.Conn
-			if conn, err = servers.Dial(context.Background(), req.Dial, portal.Socket); err == nil {
-				then = func() { portal.Join(stream, conn) }
-			}
+	case req.Dial != 0:
+		var conn net.Conn
+		if conn, err = portal.FindServers(f.proc).Dial(context.Background(), req.Dial, portal.Socket); err == nil {
+			then = func() { portal.Join(stream, conn) }
 		}
+	default:
+		a.Ports = portal.FindServers(f.proc).Ports()
 	}
 	if err != nil {
 		a.Error = err.Error()
