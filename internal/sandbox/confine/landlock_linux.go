@@ -31,7 +31,7 @@ func LandlockVersion() int {
 // Ruleset allows making and writing files, and reaching sockets, only in the sandbox's own places.
 // Read-only mounts stop no write to a FIFO or socket, and a container's /dev is not read-only. Files
 // in /dev and in devices can be written but not made.
-func Ruleset(version int, writes bool, devices ...string) (int, error) {
+func Ruleset(version int, plan *view.Plan, devices ...string) (int, error) {
 	const making = unix.LANDLOCK_ACCESS_FS_MAKE_REG | unix.LANDLOCK_ACCESS_FS_MAKE_DIR | unix.LANDLOCK_ACCESS_FS_MAKE_SYM |
 		unix.LANDLOCK_ACCESS_FS_MAKE_FIFO | unix.LANDLOCK_ACCESS_FS_MAKE_SOCK
 	attr := unix.LandlockRulesetAttr{Handled_access_fs: unix.LANDLOCK_ACCESS_FS_WRITE_FILE | unix.LANDLOCK_ACCESS_FS_REFER | making}
@@ -43,8 +43,8 @@ func Ruleset(version int, writes bool, devices ...string) (int, error) {
 		return 0, os.NewSyscallError("landlock_create_ruleset", errno)
 	}
 	devices = append(devices, "/dev")
-	places := append([]string{sandbox.TmpDir, sandbox.HomeDir, view.ShmDir}, devices...)
-	if writes {
+	places := slices.Concat([]string{sandbox.TmpDir, sandbox.HomeDir, view.ShmDir}, devices, plan.ScratchDirs())
+	if plan.Writes() {
 		places = append(places, sandbox.WorkspaceDir)
 	}
 	for _, place := range places {

@@ -20,6 +20,7 @@ import (
 	"github.com/sluice/sluice/internal/sandbox"
 	"github.com/sluice/sluice/internal/sandbox/confine"
 	"github.com/sluice/sluice/internal/sandbox/idmap"
+	"github.com/sluice/sluice/internal/sandbox/mirror"
 	"github.com/sluice/sluice/internal/sandbox/probe"
 	"github.com/sluice/sluice/internal/sandbox/view"
 )
@@ -132,15 +133,18 @@ func (b *Backend) Enforcement() []sandbox.Enforcement {
 // Prepare returns once bash is waiting for its command.
 func (b *Backend) Prepare(ctx context.Context, spec sandbox.Spec) (sandbox.Sandbox, error) {
 	s, err := b.newBox(ctx, spec)
+	var built sandbox.Sandbox
 	if err == nil {
-		if err = s.start(ctx); err != nil {
+		guarded := spec.Live && !b.daemon.gvisor && confine.LandlockVersion() > 0
+		built, err = mirror.Prepare(&s.Plan, guarded, func() (sandbox.Sandbox, error) { return s, s.start(ctx) })
+		if s.building.Unlock(); err != nil {
 			s.Close()
 		}
 	}
 	if err != nil {
 		return nil, fmt.Errorf("prepare a container for %s: %w", spec.Workspace, err)
 	}
-	return s, nil
+	return built, nil
 }
 
 // Close ends every sandbox, and removes the containers, volumes and images.

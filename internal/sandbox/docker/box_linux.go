@@ -62,9 +62,8 @@ func (b *Backend) newBox(ctx context.Context, spec sandbox.Spec) (s *box, err er
 	return s, nil
 }
 
-// start follows newBox.
+// start follows newBox, which leaves building held.
 func (s *box) start(caller context.Context) error {
-	defer s.building.Unlock()
 	b := s.backend
 	// The daemon would finish a call that was given up, and so leave a container that nobody removes.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(caller), callTimeout)
@@ -101,7 +100,8 @@ func (s *box) start(caller context.Context) error {
 		defer context.AfterFunc(ctx, s.link.close)()
 		_, err = s.link.call(supervisor.Order{Setup: &supervisor.Setup{
 			Plan: s.Plan, Path: b.host.SearchPath(s.Plan), Umask: b.home.umask,
-			Scratch: slices.Collect(maps.Keys(l.scratch())), Links: l.links, Held: b.daemon.held, Rootless: b.daemon.rootless,
+			Scratch: slices.AppendSeq(s.ScratchDirs(), maps.Keys(l.scratch())), Links: l.links, Binds: l.binds,
+			Held: b.daemon.held, Rootless: b.daemon.rootless,
 		}})
 	}
 	if errors.Is(err, errLinkLost) {

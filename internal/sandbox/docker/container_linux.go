@@ -54,19 +54,33 @@ func (b *Backend) closedContainer(l *layout, mode string) client.ContainerCreate
 	}}
 }
 
+// user returns the ids of the container's first process.
+func (s *box) user() (uid, gid int) {
+	if s.backend.daemon.rootless {
+		return 0, 0
+	}
+	return guest.ID(s.UID), guest.ID(s.GID)
+}
+
+func (s *box) tmpfsOptions(mode string) string {
+	uid, gid := s.user()
+	return fmt.Sprintf("exec,nosuid,nodev,%s,uid=%d,gid=%d,mode=%s", view.ScratchOptions(s.Spec.Profile), uid, gid, mode)
+}
+
 // jobContainer adds a sandbox's user and limits.
 func (s *box) jobContainer(l *layout) client.ContainerCreateOptions {
 	o, profile, held := s.backend.closedContainer(l, supervisor.ModeServe), s.Spec.Profile, s.backend.daemon.held
-	host, uid, gid := o.HostConfig, guest.ID(s.UID), guest.ID(s.GID)
+	host := o.HostConfig
+	uid, gid := s.user()
 	if s.backend.daemon.rootless {
 		// The supervisor needs both to give the shell a user namespace. The shell has its own filter.
-		uid, gid, host.CapAdd = 0, 0, []string{"SETFCAP"}
+		host.CapAdd = []string{"SETFCAP"}
 		host.SecurityOpt = append(host.SecurityOpt, "seccomp=unconfined")
 	}
 	o.Config.User = fmt.Sprintf("%d:%d", uid, gid)
 	host.Tmpfs = map[string]string{}
 	for dir, mode := range l.scratch() {
-		host.Tmpfs[dir] = fmt.Sprintf("exec,nosuid,nodev,%s,uid=%d,gid=%d,mode=%s", view.ScratchOptions(profile), uid, gid, mode)
+		host.Tmpfs[dir] = s.tmpfsOptions(mode)
 	}
 	if held[sandbox.LimitMemory] && profile.Memory > 0 {
 		host.Memory, host.MemorySwap = profile.Memory, profile.Memory

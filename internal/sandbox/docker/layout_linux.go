@@ -18,6 +18,7 @@ import (
 	"github.com/sluice/sluice/internal/sandbox/docker/supervisor"
 	"github.com/sluice/sluice/internal/sandbox/fdio"
 	"github.com/sluice/sluice/internal/sandbox/guest"
+	"github.com/sluice/sluice/internal/sandbox/mirror"
 	"github.com/sluice/sluice/internal/sandbox/pathset"
 	"github.com/sluice/sluice/internal/sandbox/view"
 )
@@ -34,6 +35,7 @@ type layout struct {
 	volumes []string
 	// links lie in scratch folders, where the supervisor makes them.
 	links []pathset.Entry
+	binds []mirror.Bind
 	// sources are the worker's paths that the daemon is to mount.
 	sources []string
 	err     error
@@ -90,13 +92,18 @@ func (l *layout) overlay(lower, upper, work string, targets ...string) {
 		// Without volatile, unmounting would sync the whole file system under the upper layer.
 		options += ",volatile,uuid=off,upperdir=" + layer(upper) + ",workdir=" + layer(work)
 	}
+	l.volume("overlay", options, upper == "", targets)
+}
+
+// volume has the daemon mount one file system, and show it at each target.
+func (l *layout) volume(kind, options string, readOnly bool, targets []string) {
 	name := fmt.Sprint(l.name, ".", len(l.volumes))
 	l.volumes = append(l.volumes, name)
 	for _, target := range targets {
 		l.err = errors.Join(l.err, checkText(target))
-		l.mounts[target] = mount.Mount{Type: mount.TypeVolume, Source: name, Target: target, ReadOnly: upper == "", VolumeOptions: &mount.VolumeOptions{
+		l.mounts[target] = mount.Mount{Type: mount.TypeVolume, Source: name, Target: target, ReadOnly: readOnly, VolumeOptions: &mount.VolumeOptions{
 			NoCopy: true, Labels: l.backend.labels(),
-			DriverConfig: &mount.Driver{Name: "local", Options: map[string]string{"type": "overlay", "device": "overlay", "o": options}},
+			DriverConfig: &mount.Driver{Name: "local", Options: map[string]string{"type": kind, "device": kind, "o": options}},
 		}}
 	}
 }
@@ -181,7 +188,11 @@ func (s *box) layOut(from sandbox.Spec) (*layout, error) {
 	if s.Alias != "" {
 		targets = append(targets, s.Alias)
 	}
-	l.overlay(from.Workspace, from.Upper, from.Work, targets...)
+	if s.Spec.Live {
+		s.layOutLive(l, from, targets)
+	} else {
+		l.overlay(from.Workspace, from.Upper, from.Work, targets...)
+	}
 	if from.Cache != "" {
 		l.bind(from.Cache, guest.CacheDir, false)
 	}
@@ -195,4 +206,24 @@ func (s *box) layOut(from sandbox.Spec) (*layout, error) {
 		l.bind(b.home.path(map[bool]string{true: emptyDir, false: maskFile}[isDir]), path, true)
 	}
 	return l, errors.Join(l.err, l.checkSources())
+}
+
+// layOutLive mounts the mirror at each target, with the workspace's parts and the scratch folders on it.
+func (s *box) layOutLive(l *layout, from sandbox.Spec, targets []string) {
+	var err error
+	l.binds, err = mirror.Binds(s.Spec)
+	l.err = errors.Join(l.err, err)
+	for _, target := range targets {
+		l.bind(mirror.Dir(from), target, true)
+		for _, bind := range l.binds {
+			l.bind(filepath.Join(from.Workspace, bind.Path), filepath.Join(target, bind.Path), true)
+		}
+	}
+	for _, dir := range s.Spec.Scratch {
+		var places []string
+		for _, target := range targets {
+			places = append(places, filepath.Join(target, dir))
+		}
+		l.volume("tmpfs", s.tmpfsOptions("755"), false, places)
+	}
 }

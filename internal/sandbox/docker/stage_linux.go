@@ -95,6 +95,9 @@ func (s *box) stage() (_ sandbox.Spec, err error) {
 		layer := mapped("layer", filepath.Dir(spec.Upper), idmap.Writable)
 		spec.Upper, spec.Work = filepath.Join(layer, filepath.Base(spec.Upper)), filepath.Join(layer, filepath.Base(spec.Work))
 	}
+	if spec.Live {
+		spec.Work = mapped("mirror", spec.Work, idmap.ReadOnly)
+	}
 	if spec.Cache != "" {
 		spec.Cache = mapped("cache", spec.Cache, idmap.Writable)
 	}

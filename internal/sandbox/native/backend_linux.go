@@ -18,6 +18,7 @@ import (
 	"github.com/sluice/sluice/internal/sandbox/confine"
 	"github.com/sluice/sluice/internal/sandbox/fdio"
 	"github.com/sluice/sluice/internal/sandbox/idmap"
+	"github.com/sluice/sluice/internal/sandbox/mirror"
 	"github.com/sluice/sluice/internal/sandbox/native/cgroup"
 	"github.com/sluice/sluice/internal/sandbox/view"
 )
@@ -78,7 +79,7 @@ func (b *Backend) Prepare(ctx context.Context, spec sandbox.Spec) (sandbox.Sandb
 	return s, nil
 }
 
-func (b *Backend) prepare(ctx context.Context, spec sandbox.Spec) (*box, error) {
+func (b *Backend) prepare(ctx context.Context, spec sandbox.Spec) (sandbox.Sandbox, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -86,6 +87,10 @@ func (b *Backend) prepare(ctx context.Context, spec sandbox.Spec) (*box, error) 
 	if err != nil {
 		return nil, err
 	}
+	return mirror.Prepare(&req, b.config.Landlock > 0, func() (sandbox.Sandbox, error) { return b.build(ctx, req, stamps) })
+}
+
+func (b *Backend) build(ctx context.Context, req view.Plan, stamps view.Stamps) (sandbox.Sandbox, error) {
 	for attempt := 1; ; attempt++ {
 		z, err := b.liveZygote()
 		if err != nil {

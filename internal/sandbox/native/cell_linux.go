@@ -11,6 +11,7 @@ import (
 	"github.com/sluice/sluice/internal/sandbox"
 	"github.com/sluice/sluice/internal/sandbox/fdio"
 	"github.com/sluice/sluice/internal/sandbox/idmap"
+	"github.com/sluice/sluice/internal/sandbox/mirror"
 	"github.com/sluice/sluice/internal/sandbox/native/cgroup"
 	"github.com/sluice/sluice/internal/sandbox/native/dirmove"
 	"github.com/sluice/sluice/internal/sandbox/native/rawproc"
@@ -30,6 +31,7 @@ type cell struct {
 	network int
 	// terminal is the master of the shell's terminal, if it has one.
 	terminal    int
+	binds       []mirror.Bind
 	group       *cgroup.Group
 	init, shell rawproc.Process
 	renames     dirmove.Listener
@@ -154,7 +156,7 @@ func (c *cell) prepareRenames() error {
 	if c.renames.FD < 0 {
 		return nil
 	}
-	if err := c.renames.Attach(sandbox.WorkspaceDir); err != nil {
+	if err := c.renames.Attach(sandbox.WorkspaceDir, c.ScratchDirs()); err != nil {
 		return err
 	}
 	return c.id.assume()

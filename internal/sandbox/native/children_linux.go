@@ -65,7 +65,7 @@ func (c *cell) startShell(fds shellFDs) error {
 	ruleset := fds.gate // any descriptor keeps the place
 	if c.Landlock > 0 {
 		var err error
-		if ruleset, err = confine.Ruleset(c.Landlock, c.Writes()); err != nil {
+		if ruleset, err = confine.Ruleset(c.Landlock, &c.Plan); err != nil {
 			return err
 		}
 		defer unix.Close(ruleset)
@@ -132,18 +132,15 @@ func (c *cell) addLimits(p *rawproc.Process) error {
 	return confine.PinCPUs(profile)
 }
 
-// addSeccomp installs the filter. A rename listener opens as freeFD and goes to the zygote.
+// addSeccomp installs the filter. A listener opens as freeFD and goes to the zygote.
 func (c *cell) addSeccomp(p *rawproc.Process, freeFD int) {
-	opts := seccomp.Options{
-		NotifyRenames: c.Writes() && c.listenerFlags != 0,
-		NoUnixSockets: !confine.HasUnixSockets(c.Landlock, c.Writes()),
-	}
+	opts := confine.Filter(c.Landlock, &c.Plan, c.listenerFlags != 0)
 	var flags uintptr
-	if opts.NotifyRenames {
+	if opts.Notifies() {
 		flags = c.listenerFlags
 	}
 	addFilter(p, c.filters[opts], flags)
-	if !opts.NotifyRenames {
+	if !opts.Notifies() {
 		return
 	}
 	rights := unix.UnixRights(freeFD)

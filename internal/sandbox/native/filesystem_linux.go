@@ -12,6 +12,7 @@ import (
 	"github.com/sluice/sluice/internal/sandbox"
 	"github.com/sluice/sluice/internal/sandbox/fdio"
 	"github.com/sluice/sluice/internal/sandbox/guest"
+	"github.com/sluice/sluice/internal/sandbox/mirror"
 	"github.com/sluice/sluice/internal/sandbox/pathset"
 	"github.com/sluice/sluice/internal/sandbox/view"
 )
@@ -74,6 +75,10 @@ func (c *cell) takeTrees(t template, workspace, others trees) error {
 	if err == nil && c.Writes() {
 		err = workspace.take(filepath.Dir(c.Spec.Upper), writable, idMap)
 	}
+	if err == nil && c.Spec.Live {
+		c.binds, err = mirror.Binds(c.Spec)
+		err = errors.Join(err, workspace.take(mirror.Dir(c.Spec), readOnly, idMap))
+	}
 	if cache := c.Spec.Cache; cache != "" {
 		err = errors.Join(err, others.take(cache, writable, idMap), os.Chown(cache, c.id.diskUID, c.id.diskGID))
 	}
@@ -91,6 +96,9 @@ func (c *cell) takeTrees(t template, workspace, others trees) error {
 }
 
 func (c *cell) mountWorkspace(host trees) error {
+	if c.Spec.Live {
+		return c.mountMirror(host)
+	}
 	if err := host.attach(c.Spec.Workspace, sandbox.WorkspaceDir); err != nil {
 		return err
 	}
@@ -107,6 +115,25 @@ func (c *cell) mountWorkspace(host trees) error {
 	// Without volatile, unmounting would sync the whole file system under the upper layer.
 	return mountOverlay(sandbox.WorkspaceDir, 0,
 		"volatile,uuid=off,lowerdir="+sandbox.WorkspaceDir+",upperdir="+staged(c.Spec.Upper)+",workdir="+staged(c.Spec.Work))
+}
+
+// mountMirror takes the mirror's binds from a mount of the workspace that is later covered.
+func (c *cell) mountMirror(host trees) error {
+	if err := errors.Join(host.attach(c.Spec.Workspace, sandbox.TmpDir), host.attach(mirror.Dir(c.Spec), sandbox.WorkspaceDir)); err != nil {
+		return err
+	}
+	for _, bind := range c.binds {
+		part := trees{}
+		err := part.takeFrom(bind.Path, sandbox.TmpDir+"/"+bind.Path, readOnly, 0)
+		if err == nil {
+			err = part.attach(bind.Path, sandbox.WorkspaceDir+"/"+bind.Path)
+		}
+		// The mirror will learn of one that has just been removed.
+		if part.close(); err != nil && !errors.Is(err, os.ErrNotExist) {
+			return err
+		}
+	}
+	return nil
 }
 
 // needsShield reports whether a plain read-only mount of the workspace would not do. Landlock
@@ -137,10 +164,13 @@ func (c *cell) mountScratch() error {
 		return err
 	}
 	// /tmp comes last, since it covers the tmpfs's root.
-	for _, place := range []string{sandbox.HomeDir, view.ShmDir, sandbox.TmpDir} {
-		part, mode := sandbox.TmpDir+"/"+filepath.Base(place), uint32(0o1777)
-		if place == sandbox.HomeDir {
+	for i, place := range append(c.ScratchDirs(), sandbox.HomeDir, view.ShmDir, sandbox.TmpDir) {
+		part, mode := fmt.Sprint(sandbox.TmpDir, "/", i), uint32(0o755)
+		switch place {
+		case sandbox.HomeDir:
 			mode = 0o700
+		case view.ShmDir, sandbox.TmpDir:
+			mode = 0o1777
 		}
 		if err := errors.Join(unix.Mkdir(part, 0), unix.Chmod(part, mode), unix.Chown(part, c.id.outerUID, c.id.outerGID)); err != nil {
 			return fdio.PathError("make", place, err)

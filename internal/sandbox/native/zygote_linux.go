@@ -116,7 +116,7 @@ func (z *zygote) setUp() (err error) {
 	}
 	z.listenerFlags = probeListener()
 	z.filters = map[seccomp.Options][]unix.SockFilter{}
-	for _, opts := range []seccomp.Options{{}, {NotifyRenames: true}, {NoUnixSockets: true}} {
+	for _, opts := range []seccomp.Options{{}, {NotifyRenames: true}, {NoUnixSockets: true}, {NotifyFolders: true}, {NotifyFolders: true, NoUnixSockets: true}} {
 		if z.filters[opts], err = seccomp.Filter(opts); err != nil {
 			return err
 		}

@@ -99,11 +99,14 @@ func (s Suite) Lifecycle(t *testing.T) {
 			}
 		},
 		"processes left behind": func(t *testing.T, f *Fixture) {
-			for redirect, want := range map[string]bool{"": true, "&>/dev/null": false} {
+			if got := f.Run(sandbox.Command{Script: "sleep 300 &>/dev/null &"}); !got.LeftBehind {
+				t.Errorf("a read-only job gave %#v", got)
+			}
+			for _, redirect := range []string{"", "&>/dev/null"} {
 				script, alive := Tree()
 				script = "{ " + strings.TrimSuffix(script, "wait") + "} " + redirect
 				got, err := f.RunIn(f.Writable().Prepare(), sandbox.Command{Script: script})
-				if err != nil || got.Exit != (sandbox.Exit{LeftBehind: want}) || alive() {
+				if err != nil || got.Exit != (sandbox.Exit{LeftBehind: true}) || alive() {
 					t.Errorf("%s\n got %#v, %v; alive: %t", script, got, err, alive())
 				}
 			}

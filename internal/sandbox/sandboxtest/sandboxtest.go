@@ -43,6 +43,7 @@ func (s Suite) Run(t *testing.T) {
 	t.Run("home", s.Home)
 	t.Run("process", s.Process)
 	t.Run("loopback", s.Loopback)
+	t.Run("live", s.Live)
 	t.Run("bash", s.Bash)
 }
 

@@ -158,7 +158,9 @@ func (p *Plan) Masks(shown []pathset.Entry) map[string]bool {
 	masks := map[string]bool{}
 	for _, h := range p.Hidden {
 		inWorkspace := pathset.Within(h.Path, p.Spec.Workspace)
-		if inWorkspace {
+		if inWorkspace && p.Spec.Live && p.Alias != "" {
+			continue // the mirror leaves it out
+		} else if inWorkspace && !p.Spec.Live {
 			masks[sandbox.WorkspaceDir+strings.TrimPrefix(h.Path, p.Spec.Workspace)] = h.IsDir
 		}
 		if inWorkspace && p.Alias != "" || pathset.Covers(shown, h.Path) {

@@ -65,6 +65,8 @@ type Plan struct {
 	Hidden []Hidden
 	// InHome lists what is shown on top of the folders of the Home.
 	InHome []pathset.Entry
+	// Omitted lists the hidden paths in a Live workspace, relative to it. They need not exist.
+	Omitted []string
 	// Bash is the shell's path inside, and Env what it starts with.
 	Bash string
 	Env  []string
@@ -129,6 +131,9 @@ func (h *Host) Plan(spec sandbox.Spec, anyOwner bool) (plan Plan, stamps Stamps,
 			return plan, nil, err
 		}
 	}
+	if spec.Live {
+		h.planLive(&plan)
+	}
 	plan.Hidden, err = h.resolveHidden(spec.Workspace, stamps)
 	return plan, stamps, err
 }
@@ -151,12 +156,12 @@ func checkSpec(spec sandbox.Spec) error {
 	switch {
 	case spec.Workspace != filepath.Clean(spec.Workspace) || spec.Workspace == "/":
 		return errors.New("the workspace must be a clean path below /")
-	case filepath.Dir(spec.Upper) != filepath.Dir(spec.Work) || spec.Upper != "" && filepath.Dir(spec.Upper) == spec.Workspace:
+	case !spec.Live && filepath.Dir(spec.Upper) != filepath.Dir(spec.Work) || spec.Upper != "" && filepath.Dir(spec.Upper) == spec.Workspace:
 		return errors.New("the overlay's folders must be siblings, in a folder other than the workspace")
 	case spec.Profile.Memory > 0 && spec.Profile.Memory < minMemory:
 		return fmt.Errorf("profile %q: bash needs a memory limit of at least %d MiB", spec.Profile.Name, minMemory>>20)
 	}
-	return nil
+	return checkLive(spec)
 }
 
 // checkOwnership refuses a workspace in which an overlay could write nothing. The user

@@ -40,7 +40,7 @@ func enter() error {
 		}
 	}
 	if landlock > 0 {
-		ruleset, err := confine.Ruleset(landlock, plan.Writes(), "/proc")
+		ruleset, err := confine.Ruleset(landlock, plan, "/proc")
 		if err != nil {
 			return err
 		}
@@ -49,8 +49,8 @@ func enter() error {
 		}
 	}
 	// Without a listener, which gVisor does not offer, folders from before the job cannot be renamed.
-	if !plan.Writes() || listenForRenames() != nil {
-		if _, err := filter(seccomp.Options{NoUnixSockets: !confine.HasUnixSockets(landlock, plan.Writes())}, 0); err != nil {
+	if opts := confine.Filter(landlock, plan, true); !opts.Notifies() || filterWithListener(opts) != nil {
+		if _, err := filter(confine.Filter(landlock, plan, false), 0); err != nil {
 			return err
 		}
 	}
@@ -64,10 +64,10 @@ func enter() error {
 	return fdio.PathError("execute", plan.Bash, unix.Exec(plan.Bash, []string{"bash", "-c", prelude.Placeholder()}, plan.Env))
 }
 
-func listenForRenames() (err error) {
+func filterWithListener(opts seccomp.Options) (err error) {
 	for _, flags := range seccomp.ListenerFlags {
 		var listener int
-		if listener, err = filter(seccomp.Options{NotifyRenames: true}, flags); err == nil {
+		if listener, err = filter(opts, flags); err == nil {
 			return fdio.Send(prelude.ReportFD, []byte{0}, listener)
 		}
 	}

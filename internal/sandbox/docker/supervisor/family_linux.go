@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"cmp"
 	"context"
 	"encoding/gob"
 	"errors"
@@ -16,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/internal/sandbox"
+	"github.com/sluice/sluice/internal/sandbox/confine"
 	"github.com/sluice/sluice/internal/sandbox/fdio"
 	"github.com/sluice/sluice/internal/sandbox/guest"
 	"github.com/sluice/sluice/internal/sandbox/native/cgroup"
@@ -44,6 +46,13 @@ type family struct {
 func startFamily(setup *Setup) (*family, error) {
 	f := &family{Setup: setup, ended: make(chan warm.Ending, 1), empty: make(chan struct{})}
 	proc, err := fdio.Open(unix.AT_FDCWD, "/proc", unix.O_RDONLY)
+	// The daemon mounts by path, and a commit could have put a symlink there for a moment.
+	for _, bind := range setup.Binds {
+		err = cmp.Or(err, bind.Check())
+	}
+	if len(setup.Binds) > 0 && confine.LandlockVersion() == 0 {
+		err = errors.New("a live workspace needs Landlock, which this container does not have")
+	}
 	for _, link := range setup.Links {
 		err = errors.Join(err, os.MkdirAll(filepath.Dir(link.Path), 0o755), os.Symlink(link.Target, link.Path))
 	}
@@ -64,7 +73,7 @@ func startFamily(setup *Setup) (*family, error) {
 		return nil, err
 	}
 	if renames.FD >= 0 {
-		if err := renames.Attach(sandbox.WorkspaceDir); err != nil {
+		if err := renames.Attach(sandbox.WorkspaceDir, setup.Plan.ScratchDirs()); err != nil {
 			return nil, err
 		}
 		go answerRenames(renames)

@@ -19,6 +19,7 @@ import (
 
 	"github.com/sluice/sluice/internal/sandbox"
 	"github.com/sluice/sluice/internal/sandbox/guest"
+	"github.com/sluice/sluice/internal/sandbox/mirror"
 	"github.com/sluice/sluice/internal/sandbox/pathset"
 	"github.com/sluice/sluice/internal/sandbox/portal"
 	"github.com/sluice/sluice/internal/sandbox/view"
@@ -74,6 +75,7 @@ type Setup struct {
 	// Scratch lists the tmpfs mounts, and Links the symlinks to make on them.
 	Scratch []string
 	Links   []pathset.Entry
+	Binds   []mirror.Bind
 	// Held says which limits the container's cgroup holds.
 	Held map[sandbox.Limit]bool
 	// Rootless is set if the container's root is the worker's user, who owns the workspace. The shell

@@ -2,7 +2,8 @@
 //
 // Without redirect_dir, which a user namespace cannot have, the kernel answers EXDEV. A seccomp
 // listener sees each rename first; in that one case it rebuilds the folder in the upper layer
-// and renames it. Every other call continues unchanged.
+// and renames it. Every other call continues unchanged. In a live workspace the listener sees
+// the calls that make and remove folders instead, for the sake of its scratch folders.
 package dirmove
 
 import (
@@ -43,12 +44,21 @@ type Listener struct {
 	Proc int
 
 	// device is the overlay's device number. Nothing on another file system is changed.
-	device uint64
+	device  uint64
+	scratch map[fileID]bool
 }
 
-// Attach names the overlay, and asks the kernel to switch straight to the listener's thread.
-func (l *Listener) Attach(overlay string) error {
+// Attach names the overlay and any scratch folders, and asks the kernel to switch straight to the listener's thread.
+func (l *Listener) Attach(overlay string, scratch []string) error {
 	_ = unix.IoctlSetInt(l.FD, unix.SECCOMP_IOCTL_NOTIF_SET_FLAGS, unix.SECCOMP_USER_NOTIF_FD_SYNC_WAKE_UP) // where it can
+	l.scratch = map[fileID]bool{}
+	for _, dir := range scratch {
+		id, err := idOf(unix.AT_FDCWD, dir)
+		if err != nil {
+			return err
+		}
+		l.scratch[id] = true
+	}
 	var st unix.Stat_t
 	err := unix.Stat(overlay, &st)
 	l.device = st.Dev
@@ -63,7 +73,15 @@ func (l Listener) Answer() {
 		return // the caller was interrupted
 	}
 	reply := response{id: call.id}
-	if !l.rename(&call) {
+	var answered bool
+	if len(l.scratch) > 0 {
+		var errno unix.Errno
+		errno, answered = l.onScratch(&call)
+		reply.errno = -int32(errno)
+	} else {
+		answered = l.rename(&call)
+	}
+	if !answered {
 		reply.flags = unix.SECCOMP_USER_NOTIF_FLAG_CONTINUE
 	}
 	l.ioctl(unix.SECCOMP_IOCTL_NOTIF_SEND, unsafe.Pointer(&reply))

@@ -9,3 +9,7 @@ func archDenied() []uint32 {
 }
 
 func renameCalls() []uint32 { return []uint32{unix.SYS_RENAME, unix.SYS_RENAMEAT, unix.SYS_RENAMEAT2} }
+
+func folderCalls() []uint32 {
+	return []uint32{unix.SYS_MKDIR, unix.SYS_MKDIRAT, unix.SYS_RMDIR, unix.SYS_UNLINK, unix.SYS_UNLINKAT}
+}

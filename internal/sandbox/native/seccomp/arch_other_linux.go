@@ -7,3 +7,4 @@ const auditArch = 0
 
 func archDenied() []uint32  { return nil }
 func renameCalls() []uint32 { return nil }
+func folderCalls() []uint32 { return nil }

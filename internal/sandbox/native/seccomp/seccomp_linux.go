@@ -16,9 +16,14 @@ import (
 type Options struct {
 	// NotifyRenames sends the rename calls to a listener.
 	NotifyRenames bool
+	// NotifyFolders sends it the calls that can make or remove a folder.
+	NotifyFolders bool
 	// NoUnixSockets leaves only connected pairs, which cannot be aimed at a path.
 	NoUnixSockets bool
 }
+
+// Notifies reports whether the filter needs a listener.
+func (o Options) Notifies() bool { return o.NotifyRenames || o.NotifyFolders }
 
 // ListenerFlags are those with which a filter can get a listener, best first.
 var ListenerFlags = []uintptr{
@@ -132,6 +137,9 @@ func rules(opts Options) map[uint32]code {
 	set(deny, archDenied()...)
 	if opts.NotifyRenames {
 		set(verdict(unix.SECCOMP_RET_USER_NOTIF), renameCalls()...)
+	}
+	if opts.NotifyFolders {
+		set(verdict(unix.SECCOMP_RET_USER_NOTIF), folderCalls()...)
 	}
 	return rules
 }
