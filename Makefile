@@ -2,10 +2,23 @@
 export GOFLAGS += -trimpath $(if $(RACE),-race)
 export CGO_ENABLED = $(if $(RACE),1,0)
 
-.PHONY: build demo test bench lint
+PREFIX = /usr/local
+TARGETS = linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64 windows/arm64
+
+.PHONY: build install dist try-install demo test bench lint
 
 build:
 	go build -o bin/ ./cmd/...
+
+# It does not build, so that root needs no Go.
+install:
+	scripts/install.sh bin "$(PREFIX)" "$(DESTDIR)"
+
+dist:
+	scripts/dist.sh $(TARGETS)
+
+try-install:
+	scripts/try-install.sh
 
 demo: build
 	@PATH="$(CURDIR)/bin:$$PATH" scripts/demo.sh
