@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -32,6 +33,8 @@ func exitStatus(result wire.Result) error {
 			return nil
 		}
 		return exitCode(*result.ExitCode)
+	case wire.StatusRunning: // in the background
+		return nil
 	case wire.StatusTimedOut:
 		return exitCode(exitTimedOut)
 	case wire.StatusInvalid, wire.StatusDenied, wire.StatusRejected, wire.StatusExpired, wire.StatusAwaitingApproval:
@@ -43,6 +46,8 @@ func exitStatus(result wire.Result) error {
 // follower submits a job and shows it to its end.
 type follower struct {
 	noWait, approveHere bool
+	// background keeps stdout for the job's id.
+	background bool
 	// asOperator follows the job without the agent's credentials.
 	asOperator bool
 	// afterwards, if set, is the command's own last step for a job that has completed.
@@ -71,6 +76,9 @@ func (f *follower) follow(cmd *cobra.Command, g *globals, submit func(context.Co
 	}
 	defer cancelOnSignal(cmd, c, job.ID())()
 	streams := map[wire.Stream]io.Writer{wire.Stdout: cmd.OutOrStdout(), wire.Stderr: cmd.ErrOrStderr()}
+	if f.background {
+		streams[wire.Stdout] = cmd.ErrOrStderr()
+	}
 	var lost, shown bool
 	for frame, err := range job.Frames(ctx) {
 		switch {
@@ -90,6 +98,23 @@ func (f *follower) follow(cmd *cobra.Command, g *globals, submit func(context.Co
 				}
 			}
 			return f.conclude(cmd, g, *frame.Result)
+		case frame.Background:
+			now, err := c.Get(ctx, job.ID())
+			if err != nil {
+				return err
+			}
+			if !g.json {
+				fmt.Fprintln(cmd.OutOrStdout(), now.ID)
+			}
+			return f.conclude(cmd, g, now)
+		case frame.Behind != "" && f.noWait:
+			if ahead, err := c.Get(ctx, frame.Behind); err == nil && ahead.Status == wire.StatusAwaitingApproval {
+				now, err := c.Get(ctx, job.ID())
+				if err == nil {
+					_ = f.conclude(cmd, g, now)
+				}
+				return cmp.Or[error](err, exitCode(exitRefused))
+			}
 		case frame.Status == wire.StatusAwaitingApproval:
 			if stop, err := f.awaitApproval(cmd, g, c, job.ID(), frame); stop {
 				return err

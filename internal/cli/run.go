@@ -37,6 +37,7 @@ Words after -- are joined with spaces. The exit status is the command's, or 124 
 126 if it was invalid, denied, rejected, expired or still awaits approval, and 125 for any other outcome.`,
 		Example: `  sluice run -- 'go test ./...'
   sluice run --apply never -- 'make clean'
+  sluice run --session dev --background -- 'npm run dev'
   git diff | sluice run --stdin -- 'wc -l'`,
 		Args:        cobra.MinimumNArgs(1),
 		Annotations: map[string]string{failureCode: "job"},
@@ -53,6 +54,7 @@ Words after -- are joined with spaces. The exit status is the command's, or 124 
 			if err := g.placeHere(cmd, &in); err != nil {
 				return err
 			}
+			f.background = in.Background
 			return f.follow(cmd, g, func(ctx context.Context, c *client.Client) (*client.Job, error) {
 				if passStdin {
 					if err := attachInput(ctx, c, cmd.InOrStdin(), &in); err != nil {
@@ -67,7 +69,10 @@ Words after -- are joined with spaces. The exit status is the command's, or 124 
 	flags.SetInterspersed(false)
 	flags.StringVar(&in.ID, "id", "", "the job's id; sending the same one again returns the stored result")
 	flags.Float64Var(&in.Timeout, "timeout", 0, "end the command after this many `seconds` (default 60, or a rule's)")
-	flags.StringVar(&in.Session, "session", "", "the session to run in")
+	flags.StringVar(&in.Session, "session", "", "the session to run in: an id, or any name")
+	flags.BoolVar(&in.Background, "background", false, "leave the command running in its session, and print the job's id")
+	flags.BoolVar(&in.Terminal, "terminal", false, "give a background job a terminal")
+	flags.StringArrayVar(&in.Scratch, "scratch", nil, "a `folder` where a background job gets private space to write")
 	flags.StringVar((*string)(&in.Apply), "apply", "", "when to apply changes: always, on_success or never")
 	flags.BoolVar(&passStdin, "stdin", false, "pass standard input to the command")
 	flags.StringVar(&in.Workspace, "workspace", "", "run in this workspace, not in the current folder")
@@ -101,7 +106,15 @@ func (g *globals) placeHere(cmd *cobra.Command, in *wire.Intent) error {
 		return nil
 	}
 	workspace, dir, err := g.workspaceHere(cmd)
-	if in.Workspace = workspace.Name; !filepath.IsAbs(in.WorkingDir) {
+	if in.Workspace = workspace.Name; err == nil && in.Session != "" && in.WorkingDir == "" {
+		// A new session starts here, and any other is where it was left. The job reports a failure.
+		c, err := g.agentClient(cmd.Context())
+		if err == nil {
+			_, _ = c.OpenSession(cmd.Context(), wire.OpenRequest{Session: in.Session, Workspace: in.Workspace, WorkingDir: dir})
+		}
+		return err
+	}
+	if !filepath.IsAbs(in.WorkingDir) {
 		in.WorkingDir = filepath.Join(dir, in.WorkingDir)
 	}
 	return err

@@ -28,6 +28,7 @@ type Config struct {
 	HTTP       HTTP
 	Tracing    Tracing
 	Dispatcher Dispatcher
+	Sessions   Sessions
 	Worker     Worker
 	Egress     Egress
 	Host       Host
@@ -131,6 +132,7 @@ func defaults() *Config {
 		Output:   Output{LiveLimit: 16 * yamlfile.MiB, ResultLimit: 32 * yamlfile.KiB},
 		Undo:     Undo{MaxAge: yamlfile.Duration(7 * 24 * time.Hour), MaxSize: 5 * yamlfile.GiB},
 		Audit:    defaultAudit(),
+		Sessions: defaultSessions(),
 		Profiles: builtinProfiles(),
 	}
 }

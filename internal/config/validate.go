@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"fmt"
+	"io/fs"
 	"maps"
 	"net"
 	"net/url"
@@ -31,6 +32,7 @@ func (l *loader) validate() {
 	l.validateTracing(&c.Tracing)
 	l.completeAudit()
 	l.validateDispatcher(c.Dispatcher)
+	l.validateSessions(c.Sessions)
 	l.validateWorker(c.Worker)
 	l.settleEgress()
 	l.settleHost()
@@ -123,6 +125,11 @@ func (l *loader) validateProfile(name string, p Profile) {
 	// The kernel's smallest CPU quota is 1 ms in 100.
 	if p.CPU != 0 {
 		atLeast(l, key+".cpu", p.CPU, 0.01)
+	}
+	for i, folder := range p.Scratch {
+		if !fs.ValidPath(folder) || folder == "." {
+			l.fail(fmt.Sprintf("%s.scratch.%d", key, i), "expected a folder below a project's top, such as .cache, found %q", folder)
+		}
 	}
 	// "memory: 512" means bytes, which is never what was meant.
 	if p.Memory != 0 {

@@ -19,6 +19,7 @@ import (
 	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/policy"
 	"github.com/sluice/sluice/internal/registry"
+	"github.com/sluice/sluice/internal/session"
 	"github.com/sluice/sluice/internal/textsafe"
 	"github.com/sluice/sluice/internal/tracing"
 	"github.com/sluice/sluice/wire"
@@ -42,10 +43,14 @@ type submission struct {
 	// invalid is why text is no intent.
 	invalid error
 	call
+	// sessionName is the session that the intent names. Session is set if the job has its shell.
+	sessionName string
+	session     *session.Record
 }
 
 func (s *submission) parse() {
 	s.intent, s.invalid = intent.Parse(s.text)
+	s.sessionName = s.intent.Session
 	if s.invalid == nil && s.intent.ID != "" && s.intent.ID != s.id {
 		s.invalid = fmt.Errorf(`"id" is %q but the job is being submitted as %q; leave "id" out`, s.intent.ID, s.id)
 	}
@@ -80,6 +85,12 @@ func (d *Dispatcher) newJob(s *submission) ledger.Event {
 		Submitted: s.time.UTC(), Digest: s.digest(), Intake: s.sequence, Sensitive: secrets > 0,
 	}
 	job.ParentSpan = tracing.Parent(s.header.Get(wire.HeaderTraceParent), job.TraceID)
+	if turn := s.header.Get(wire.HeaderTurn); wire.ValidName(turn) {
+		job.Turn = turn
+	}
+	if job.Background = s.intent.Background; s.sessionName != "" {
+		job.Session, job.SessionName = d.resolveSession(s.agent, s.sessionName)
+	}
 	summary := text
 	if s.invalid == nil {
 		summary, secrets = d.redactor.String(intent.Describe(s.intent))
@@ -89,12 +100,25 @@ func (d *Dispatcher) newJob(s *submission) ledger.Event {
 	return ledger.Event{Job: job, Intent: text}
 }
 
-// admit judges a new intent and stores the decision. It returns [ledger.ErrLost] if the id is taken.
-func (d *Dispatcher) admit(ctx context.Context, s *submission) (ledger.Event, error) {
-	event := d.newJob(s)
-	message, err := d.judge(ctx, s, &event.Job)
+// admit judges a new or waiting job and stores the decision, unless the job has to wait for its
+// session. It returns [ledger.ErrLost] if the id is taken.
+func (d *Dispatcher) admit(ctx context.Context, event ledger.Event, s *submission) (ledger.Event, error) {
+	var message string
+	ahead, err := d.joinSession(ctx, s, &event.Job)
+	if err == nil && ahead.ID != "" {
+		return event, d.wait(ctx, &event, ahead, s)
+	}
 	if err == nil {
-		err = d.spendRate(ctx, event.Job)
+		message, err = d.judge(ctx, s, &event.Job)
+	}
+	if err == nil {
+		err = d.spendRate(ctx, event)
+	}
+	if err == nil {
+		err = d.seatBackground(ctx, event.Job)
+	}
+	if err == nil {
+		err = d.bindSession(ctx, s, &event.Job)
 	}
 	refused, isRefusal := errors.AsType[*refusal](err)
 	switch {
@@ -103,10 +127,11 @@ func (d *Dispatcher) admit(ctx context.Context, s *submission) (ledger.Event, er
 	case err != nil:
 		return event, err
 	case event.Decision == wire.Approve:
-		event = event.Enter(ledger.Held, wire.StatusAwaitingApproval, message)
+		event = event.Enter(ledger.Held, wire.StatusAwaitingApproval, message+describeShell(s.shell()))
 	default:
 		event = event.Enter(ledger.Queued, wire.StatusQueued, d.whyWaiting(event.Job))
 	}
+	event.Shell = s.shell()
 	event.Message, _ = d.redactor.String(event.Message)
 	return event, d.record(ctx, &event)
 }
@@ -140,7 +165,8 @@ func (d *Dispatcher) judge(ctx context.Context, s *submission, job *ledger.Job) 
 		return "", unplaced
 	}
 	judgement := rules.Judge(policy.Request{
-		Agent: agent.Name, Role: agent.Role, Intent: s.intent, Workspace: place.Name, WorkspacePath: place.Path,
+		Agent: agent.Name, Role: agent.Role, Intent: s.inSession(), UnknownEnv: s.unknownEnv(),
+		Workspace: place.Name, WorkspacePath: place.Path,
 		Target: cmp.Or(job.Worker, s.intent.Target), Time: time.Now(), ToolWrites: s.toolWrites(), ByOperator: job.Operator != "",
 		Granted: func(scope string) bool { return d.granted(job, scope) },
 		HasHostTier: func() bool {
@@ -153,6 +179,10 @@ func (d *Dispatcher) judge(ctx context.Context, s *submission, job *ledger.Job) 
 	job.Addresses, job.HostGrants, job.Notice = judgement.Addresses, judgement.HostGrants, judgement.Notice
 	job.Profile = cmp.Or(judgement.Profile, s.intent.Profile, config.DefaultProfile)
 	job.Timeout = cmp.Or(s.intent.Timeout, judgement.Timeout.Seconds(), wire.DefaultTimeout)
+	if job.Background = s.intent.Background; job.Background {
+		lifetime := time.Duration(d.Config.Sessions.BackgroundLifetime).Seconds()
+		job.Timeout = min(cmp.Or(s.intent.Timeout, lifetime), lifetime)
+	}
 	for _, need := range judgement.Needs {
 		job.Needs = append(job.Needs, d.redactAll([]string{string(need)})...)
 	}
@@ -200,7 +230,7 @@ func (d *Dispatcher) granted(job *ledger.Job, scope string) bool {
 	return false
 }
 
-func (d *Dispatcher) spendRate(ctx context.Context, job ledger.Job) error {
+func (d *Dispatcher) spendRate(ctx context.Context, job ledger.Event) error {
 	rules, err := d.registry.Policy()
 	if err != nil {
 		return err
@@ -210,7 +240,7 @@ func (d *Dispatcher) spendRate(ctx context.Context, job ledger.Job) error {
 		return nil
 	}
 	// A repeat of a known id is answered from the ledger, and costs nothing.
-	if _, err := d.ledger.Last(ctx, job.Agent, job.ID); !errors.Is(err, ledger.ErrUnknown) {
+	if _, err := d.ledger.Last(ctx, job.Agent, job.ID); job.Step == 0 && !errors.Is(err, ledger.ErrUnknown) {
 		return err
 	}
 	wait, err := d.registry.TakeTurn(ctx, job.Agent, limits.Rate, limits.Per)

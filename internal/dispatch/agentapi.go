@@ -6,6 +6,7 @@ import (
 	"encoding/json/v2"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -19,15 +20,15 @@ import (
 )
 
 func (d *Dispatcher) agentVerbs() map[string]rpc.Handler {
-	submit := func(until func(wire.Status) bool) rpc.Handler {
+	submit := func(until func(wire.Result) bool) rpc.Handler {
 		return func(ctx context.Context, agent string, msg *nats.Msg) (any, error) {
 			id := cmp.Or(msg.Header.Get(wire.HeaderID), intent.ID(msg.Data))
 			return d.submit(ctx, &submission{agent: agent, id: id, text: msg.Data, header: msg.Header}, until)
 		}
 	}
-	return map[string]rpc.Handler{
-		string(wire.VerbRun):      submit(wire.Status.Final),
-		string(wire.VerbSubmit):   submit(func(wire.Status) bool { return true }),
+	verbs := map[string]rpc.Handler{
+		string(wire.VerbRun):      submit(wire.Result.Settled),
+		string(wire.VerbSubmit):   submit(atOnce),
 		string(wire.VerbCheck):    d.check,
 		string(wire.VerbUndo):     rpc.Typed(d.undo),
 		string(wire.VerbTools):    rpc.Typed(d.listTools),
@@ -44,10 +45,15 @@ func (d *Dispatcher) agentVerbs() map[string]rpc.Handler {
 			return d.diff(ctx, workorder.Diff{Agent: agent, ID: r.ID, Offset: r.Offset})
 		}),
 	}
+	d.addSessionVerbs(verbs)
+	d.addBackgroundVerbs(verbs)
+	return verbs
 }
 
+func atOnce(wire.Result) bool { return true }
+
 // submit puts an intent in its agent's stream, unless the id is known, and waits for its job.
-func (d *Dispatcher) submit(ctx context.Context, s *submission, until func(wire.Status) bool) (wire.Result, error) {
+func (d *Dispatcher) submit(ctx context.Context, s *submission, until func(wire.Result) bool) (wire.Result, error) {
 	chosen := s.id != ""
 	if !chosen {
 		s.id = client.NewID()
@@ -72,7 +78,7 @@ func (d *Dispatcher) submit(ctx context.Context, s *submission, until func(wire.
 	}
 	s.parse()
 	digest := s.digest()
-	for event.Step == 0 || event.Digest == digest && !until(event.Status) {
+	for event.Step == 0 || event.Digest == digest && !until(event.Result()) {
 		result, err := watch.next(ctx)
 		if err != nil {
 			return wire.Result{}, err
@@ -93,7 +99,7 @@ func (d *Dispatcher) submit(ctx context.Context, s *submission, until func(wire.
 
 func (d *Dispatcher) enqueue(ctx context.Context, s *submission) error {
 	msg := &nats.Msg{Subject: wire.IntentSubject(s.agent, s.id), Data: s.text, Header: nats.Header{}}
-	for _, name := range []string{wire.HeaderTraceParent, wire.HeaderWorkspace, headerWarrant} {
+	for _, name := range []string{wire.HeaderTraceParent, wire.HeaderWorkspace, wire.HeaderTurn, headerWarrant} {
 		if value := s.header.Get(name); value != "" {
 			msg.Header.Set(name, value)
 		}
@@ -103,7 +109,7 @@ func (d *Dispatcher) enqueue(ctx context.Context, s *submission) error {
 		return wire.BacklogFull(s.agent, refused.Description)
 	}
 	if errors.Is(err, jetstream.ErrNoStreamResponse) {
-		return rpc.Errorf(wire.ErrorUnavailable, "agent %s has no stream of intents; `sluice agent add %[1]s` makes one", s.agent)
+		return rpc.Errorf(wire.ErrorUnavailable, "the intent was not stored: JetStream is electing a leader, so try again, or agent %s has not been added", s.agent)
 	}
 	return err
 }
@@ -115,6 +121,13 @@ func (d *Dispatcher) check(ctx context.Context, agent string, msg *nats.Msg) (an
 		return nil, rpc.Errorf(wire.ErrorBadRequest, "%s", message)
 	}
 	job := ledger.Job{Agent: agent}
+	if s.intent.Session != "" {
+		if r, err := d.findSession(ctx, agent, s.intent.Session); err == nil {
+			job.Home, s.session = r.Home(), &r
+		} else if !rpc.HasCode(err, wire.ErrorNotFound) {
+			return nil, err
+		}
+	}
 	message, err := d.judge(ctx, s, &job)
 	if refused, ok := errors.AsType[*refusal](err); ok {
 		job.Decision, message, err = cmp.Or(job.Decision, wire.Deny), refused.message, nil
@@ -128,7 +141,7 @@ func (d *Dispatcher) undo(ctx context.Context, agent string, r wire.UndoRequest)
 	if err != nil {
 		return wire.Result{}, err
 	}
-	return d.submit(ctx, &submission{agent: agent, id: r.UndoID, text: text}, wire.Status.Final)
+	return d.submit(ctx, &submission{agent: agent, id: r.UndoID, text: text}, wire.Result.Settled)
 }
 
 // lookup returns a job's state. One that is acknowledged but not yet judged has Step 0.
@@ -155,7 +168,7 @@ func (d *Dispatcher) lookup(ctx context.Context, agent, id string) (ledger.Event
 	return event, err
 }
 
-// stored returns the first raw intent under id at or after a sequence of the agent's stream.
+// stored returns the first raw intent under id, which may be *, at or after a sequence of the agent's stream.
 func (d *Dispatcher) stored(ctx context.Context, agent, id string, from uint64) (*submission, error) {
 	intake, err := d.bus.Intake(ctx, agent)
 	if err != nil {
@@ -165,6 +178,7 @@ func (d *Dispatcher) stored(ctx context.Context, agent, id string, from uint64) 
 	if err != nil {
 		return nil, err
 	}
+	_, id, _ = strings.CutLast(msg.Subject, ".")
 	s := &submission{agent: agent, id: id, text: msg.Data, header: msg.Header, sequence: msg.Sequence, time: msg.Time}
 	s.parse()
 	return s, nil

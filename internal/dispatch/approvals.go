@@ -126,7 +126,7 @@ func (d *Dispatcher) approve(ctx context.Context, operator string, r ops.Ruling)
 		err = d.remember(ctx, event, time.Duration(r.RememberSeconds*float64(time.Second)))
 	}
 	if s, missing := d.stored(ctx, event.Agent, event.ID, event.Intake); missing == nil {
-		_ = d.offer(event, s) // its next review offers it otherwise
+		_ = d.review(ctx, new(event), s) // its next review offers it otherwise
 	}
 	return event.Result(), err
 }

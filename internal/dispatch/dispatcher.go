@@ -8,6 +8,7 @@ package dispatch
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -26,6 +27,7 @@ import (
 	"github.com/sluice/sluice/internal/output"
 	"github.com/sluice/sluice/internal/policy"
 	"github.com/sluice/sluice/internal/registry"
+	"github.com/sluice/sluice/internal/session"
 	"github.com/sluice/sluice/internal/tracing"
 	"github.com/sluice/sluice/internal/webhook"
 )
@@ -65,6 +67,7 @@ type Dispatcher struct {
 	redactor *output.Redactor
 	hook     *webhook.Hook
 	auditor  *audit.Auditor
+	sessions *session.Store
 
 	ctx      context.Context
 	stop     context.CancelFunc
@@ -74,6 +77,9 @@ type Dispatcher struct {
 	census   census
 	// announcing holds the jobs whose webhook call is under way.
 	announcing sync.Map
+	// lineups has a *lineup for each agent.
+	lineups       sync.Map
+	sessionCounts sessionCounts
 
 	intakeMu sync.Mutex
 	intakes  map[string]jetstream.ConsumeContext
@@ -92,6 +98,9 @@ func Start(ctx context.Context, o Options) (*Dispatcher, error) {
 			return nil, err
 		}
 	}
+	if d.sessions, err = session.Open(ctx, b, o.Config.NATS.Replicas); err != nil {
+		return nil, err
+	}
 	if d.registry, err = registry.Open(ctx, b, o.Log); err != nil {
 		return nil, err
 	}
@@ -102,6 +111,7 @@ func Start(ctx context.Context, o Options) (*Dispatcher, error) {
 		return nil, err
 	}
 	d.tasks.Go(d.followAgents)
+	d.tasks.Go(d.sweepSessions)
 	return d, nil
 }
 
@@ -169,11 +179,13 @@ func (d *Dispatcher) followAgents() {
 func (d *Dispatcher) syncIntakes(ctx context.Context) error {
 	d.intakeMu.Lock()
 	defer d.intakeMu.Unlock()
+	var failures error
 	for name := range d.registry.Agents.All() {
 		intake, started := d.intakes[name]
 		if started && !isClosed(intake.Closed()) || d.ctx.Err() != nil {
 			continue
 		}
+		d.lineups.Delete(name) // the stream may be a new one
 		consumer, err := d.bus.OpenIntake(ctx, name, d.Config.Dispatcher.Backlog)
 		if err == nil {
 			intake, err = consumer.Consume(d.handle, jetstream.PullMaxMessages(prefetch),
@@ -182,11 +194,12 @@ func (d *Dispatcher) syncIntakes(ctx context.Context) error {
 				jetstream.ConsumeErrHandler(func(intake jetstream.ConsumeContext, _ error) { intake.Stop() }))
 		}
 		if err != nil {
-			return fmt.Errorf("agent %s: %w", name, err)
+			failures = errors.Join(failures, fmt.Errorf("agent %s: %w", name, err))
+			continue
 		}
 		d.intakes[name] = intake
 	}
-	return nil
+	return failures
 }
 
 func isClosed(done <-chan struct{}) bool {
@@ -208,7 +221,7 @@ func (d *Dispatcher) record(ctx context.Context, event *ledger.Event) error {
 	}
 	d.observe(event)
 	level := slog.LevelDebug
-	if event.Kind != ledger.Queued {
+	if event.Kind != ledger.Queued && event.Kind != ledger.Waiting {
 		level = slog.LevelInfo
 	}
 	event.Log(d.Log, level, "job "+string(event.Kind), "status", event.Status, "tier", event.Tier, "rules", event.Rules)

@@ -55,6 +55,8 @@ func (d *Dispatcher) operatorVerbs() verbTable {
 		return d.cancelAll(ctx, agent.Name, "cancelled by operator "+operator)
 	})
 	t.on(ops.TakeBack, d.takeBack)
+	t.on(ops.Ports, d.ports)
+	t.on(ops.Tunnel, d.tunnel)
 	t.on(ops.Approvals, d.approvals)
 	t.on(ops.HostOutput, d.hostOutput)
 	t.on(ops.Approve, d.approve)

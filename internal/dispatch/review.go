@@ -19,8 +19,12 @@ import (
 	"github.com/sluice/sluice/wire"
 )
 
-// maxAttempts bounds how often a job that a crash cut off is started.
-const maxAttempts = 3
+const (
+	// maxAttempts bounds how often a job that a crash cut off is started.
+	maxAttempts = 3
+	// overdue is how long past its timeout a job may take to be staged, on a worker that is alive.
+	overdue = time.Hour
+)
 
 // handle takes one delivery of an intent, the first or a later one.
 func (d *Dispatcher) handle(msg jetstream.Msg) {
@@ -30,6 +34,7 @@ func (d *Dispatcher) handle(msg jetstream.Msg) {
 	}
 	agent, id, _ := strings.Cut(strings.TrimPrefix(msg.Subject(), "sluice.intents."), ".")
 	if !wire.ValidName(id) {
+		d.enter(&submission{agent: agent, sequence: meta.Sequence.Stream})
 		refusal, _ := wire.Refusal(agent, id, 0)
 		d.frames.Send(agent, id, refusal)
 		_ = msg.Ack() // or it is refused again
@@ -40,6 +45,7 @@ func (d *Dispatcher) handle(msg jetstream.Msg) {
 		sequence: meta.Sequence.Stream, time: meta.Timestamp, receipt: msg.Reply(),
 	}
 	s.parse()
+	d.enter(s)
 	ctx, cancel := context.WithTimeout(d.ctx, stepTimeout)
 	defer cancel()
 	event, finished, err := d.advance(ctx, s, meta.NumDelivered == 1)
@@ -62,8 +68,8 @@ func (d *Dispatcher) advance(ctx context.Context, s *submission, likelyNew bool)
 		event, err = d.ledger.Last(ctx, s.agent, s.id)
 	}
 	if errors.Is(err, ledger.ErrUnknown) {
-		if event, err = d.admit(ctx, s); err == nil && event.Status.Final() {
-			return event, true, nil
+		if event, err = d.admit(ctx, d.newJob(s), s); err == nil && (event.Status.Final() || event.Kind == ledger.Waiting) {
+			return event, event.Status.Final(), nil
 		}
 		s.admitted = err == nil
 		if errors.Is(err, ledger.ErrLost) {
@@ -84,7 +90,12 @@ func (d *Dispatcher) advance(ctx context.Context, s *submission, likelyNew bool)
 		if sent < event.Frame { // whoever ended the job did not live to say so
 			d.frames.Tell(event)
 		}
-		return event, true, err
+		return event, true, errors.Join(err, d.carry(ctx, event))
+	}
+	if event.Kind == ledger.Waiting {
+		if event, err = d.admit(ctx, event, s); err != nil || event.Status.Final() || event.Kind == ledger.Waiting {
+			return event, event.Status.Final(), err
+		}
 	}
 	err = d.review(ctx, &event, s)
 	return event, err == nil && event.Status.Final(), err
@@ -106,6 +117,9 @@ func (d *Dispatcher) release(ctx context.Context, s *submission, msg jetstream.M
 
 // review moves an unfinished job on, if anything is due, and updates event to match.
 func (d *Dispatcher) review(ctx context.Context, event *ledger.Event, s *submission) error {
+	if err := d.keepSession(ctx, event, s); err != nil {
+		return err
+	}
 	waited, limits := time.Since(event.Since), d.Config.Dispatcher
 	switch event.Kind {
 	case ledger.Queued:
@@ -120,10 +134,14 @@ func (d *Dispatcher) review(ctx context.Context, event *ledger.Event, s *submiss
 		}
 		return d.end(ctx, event, wire.StatusExpired, fmt.Sprintf("no operator approved the job within %s; nothing was applied", limits.ApprovalTimeout))
 	case ledger.Started, ledger.Streaming:
-		if lost, err := d.workerLost(ctx, event.Job); err != nil || !lost {
+		if lost, err := d.workerLost(ctx, event.Job); err != nil {
 			return err
+		} else if lost {
+			return d.rescue(ctx, event, s)
 		}
-		return d.rescue(ctx, event, s)
+		if waited.Seconds() > event.Timeout+overdue.Seconds() {
+			return d.end(ctx, event, wire.StatusInterrupted, fmt.Sprintf("worker %s did not report the job's end; nothing was applied", event.Worker))
+		}
 	}
 	return nil // a committing job is for its worker alone to roll forward
 }
@@ -136,11 +154,11 @@ func (d *Dispatcher) rescue(ctx context.Context, event *ledger.Event, s *submiss
 		return d.end(ctx, event, wire.StatusInterrupted, fmt.Sprintf(
 			"worker %s stopped while the job ran (attempt %d); nothing was applied, so send it again under a new id", event.Worker, event.Attempt))
 	}
-	d.notifyWorker(event.Job, "it was given to another worker")
 	*event = event.Enter(ledger.Queued, wire.StatusQueued, fmt.Sprintf("worker %s stopped; trying again", event.Worker))
 	if err := d.record(ctx, event); err != nil {
 		return err
 	}
+	d.notifyWorker(*event, "it was given to another worker")
 	return d.offer(*event, s)
 }
 
@@ -157,14 +175,14 @@ func (d *Dispatcher) end(ctx context.Context, event *ledger.Event, status wire.S
 	if err := d.record(ctx, event); err != nil {
 		return err
 	}
-	d.notifyWorker(event.Job, message)
+	d.notifyWorker(*event, message)
 	return nil
 }
 
 // notifyWorker tells a job's worker, if it is listening, that it no longer has the job.
-func (d *Dispatcher) notifyWorker(job ledger.Job, reason string) {
+func (d *Dispatcher) notifyWorker(job ledger.Event, reason string) {
 	if job.Worker != "" {
-		data, _ := json.Marshal(workorder.Job{Agent: job.Agent, ID: job.ID, Reason: reason})
+		data, _ := json.Marshal(workorder.Job{Agent: job.Agent, ID: job.ID, Reason: reason, Before: job.Revision})
 		_ = d.Conn.Publish(workorder.Subject(job.Worker, workorder.VerbStop), data) // the ledger fences it anyway
 	}
 }

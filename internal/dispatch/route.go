@@ -17,6 +17,7 @@ import (
 	"github.com/sluice/sluice/internal/pathtree"
 	"github.com/sluice/sluice/internal/registry"
 	"github.com/sluice/sluice/internal/sandbox"
+	"github.com/sluice/sluice/internal/session"
 	"github.com/sluice/sluice/internal/workorder"
 	"github.com/sluice/sluice/wire"
 )
@@ -50,7 +51,11 @@ func (d *Dispatcher) locate(ctx context.Context, agent registry.Agent, s *submis
 	if s.needsNoWorkspace() {
 		return found, nil
 	}
-	in := s.intent
+	in, err := s.placed()
+	if err != nil {
+		return found, err
+	}
+	standIn := s.header.Get(wire.HeaderWorkspace)
 	if in.Action == wire.ActionUndo {
 		undone, err := d.undoTarget(ctx, s)
 		if err != nil {
@@ -60,12 +65,32 @@ func (d *Dispatcher) locate(ctx context.Context, agent registry.Agent, s *submis
 		if job.Operator != "" {
 			agent.Workspace = undone.Workspace
 		}
+	} else if s.session != nil && s.session.Worker != "" {
+		return d.sessionPlace(ctx, agent, in, *s.session, job)
 	}
 	err = d.withFreshFleet(ctx, func() error {
-		found, err = choosePlace(d.workers(in.Target), agent, in, s.header.Get(wire.HeaderWorkspace))
+		found, err = choosePlace(d.workers(in.Target), agent, in, standIn)
 		return err
 	})
 	job.Workspace, job.Worker = found.Name, found.worker.Name
+	return found, err
+}
+
+// sessionPlace is locate for a session that is tied to a worker, and there to a workspace or to none.
+func (d *Dispatcher) sessionPlace(ctx context.Context, agent registry.Agent, in wire.Intent, r session.Record, job *ledger.Job) (found place, err error) {
+	err = d.withFreshFleet(ctx, func() error {
+		job.Worker = d.keeper(ledger.Job{Worker: r.Worker})
+		own := slices.DeleteFunc(d.workers(in.Target), func(w registry.Worker) bool { return w.Name != job.Worker })
+		if len(own) == 0 {
+			return refuse(wire.StatusFailed, `the session's files are on worker %s, which is gone or is not the "target"; use a new session`, r.Worker)
+		}
+		if r.Workspace == "" {
+			own[0].Workspaces, agent.Workspace = nil, ""
+		}
+		found, err = choosePlace(own, agent, in, "")
+		return err
+	})
+	job.Workspace = found.Name
 	return found, err
 }
 
@@ -152,9 +177,12 @@ func (d *Dispatcher) keeper(job ledger.Job) string {
 // able returns the workers that could run the job, or a refusal that says what they all lack.
 func (d *Dispatcher) able(job ledger.Job, target string) ([]registry.Worker, error) {
 	workers, scope := d.workers(target), "no known worker"
-	if job.Workspace != "" {
+	if job.Workspace != "" || job.Home != "" && job.Worker != "" {
 		workers = slices.DeleteFunc(workers, func(w registry.Worker) bool { return w.Name != d.keeper(job) })
-		scope = fmt.Sprintf("no worker of workspace %s", job.Workspace)
+		scope = "no worker of its session"
+		if job.Workspace != "" {
+			scope = "no worker of workspace " + job.Workspace
+		}
 	}
 	var missing string
 	require := func(what string, has func(registry.Worker) bool) {
@@ -180,27 +208,37 @@ func (d *Dispatcher) checkServable(ctx context.Context, job ledger.Job, target s
 	})
 }
 
-// offer sends a queued job to one worker that can run it. A scratch job that is still queued at
-// its next review may go to another.
-func (d *Dispatcher) offer(event ledger.Event, s *submission) error {
-	if err := d.restoreCall(event, s); err != nil {
-		return err
-	}
-	workers, _ := d.able(event.Job, s.intent.Target) // with none left, the job waits for one or expires
-	if online := slices.DeleteFunc(slices.Clone(workers), func(w registry.Worker) bool { return !w.Takes(event.Tier) }); len(online) > 0 {
+// pick returns one of the workers that can run a job, if there is one.
+func (d *Dispatcher) pick(job ledger.Job, target string) (registry.Worker, bool) {
+	workers, _ := d.able(job, target)
+	if online := slices.DeleteFunc(slices.Clone(workers), func(w registry.Worker) bool { return !w.Takes(job.Tier) }); len(online) > 0 {
 		workers = online
 	}
 	if len(workers) == 0 {
-		return nil
+		return registry.Worker{}, false
 	}
 	// The less busy of two at random: heartbeats are too old for all to follow the least busy.
 	worker, other := workers[rand.N(len(workers))], workers[rand.N(len(workers))]
 	if (other.Running+other.Waiting)*worker.Slots < (worker.Running+worker.Waiting)*other.Slots {
 		worker = other
 	}
-	event.Intent = ""
-	data, err := json.Marshal(workorder.Offer{Event: event, Revision: event.Revision, Intent: s.intent, Tool: s.tool, Receipt: s.receipt, First: s.admitted},
-		jsontext.AllowInvalidUTF8(true))
+	return worker, true
+}
+
+// offer sends a queued job to one worker. A scratch job that is still queued at its next review may
+// go to another. With none left, the job waits for one or expires.
+func (d *Dispatcher) offer(event ledger.Event, s *submission) error {
+	if err := d.restoreCall(event, s); err != nil {
+		return err
+	}
+	worker, found := d.pick(event.Job, s.intent.Target)
+	if !found {
+		return nil
+	}
+	event.Intent, event.Shell = "", nil
+	data, err := json.Marshal(workorder.Offer{
+		Event: event, Revision: event.Revision, Intent: s.inSession(), Shell: s.shell(), Tool: s.tool, Receipt: s.receipt, First: s.admitted,
+	}, jsontext.AllowInvalidUTF8(true))
 	if err != nil {
 		return err
 	}

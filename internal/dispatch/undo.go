@@ -52,7 +52,7 @@ func (d *Dispatcher) takeBack(ctx context.Context, operator string, order ops.Un
 	if err := d.audit(ctx, operator, "undo", order.Agent+"/"+order.ID, intent.Describe(in)+", as job "+undo.id); err != nil {
 		return wire.Result{}, err
 	}
-	return d.submit(ctx, undo, func(wire.Status) bool { return true })
+	return d.submit(ctx, undo, atOnce)
 }
 
 // undoTarget returns the first job that an undo would take back.

@@ -31,6 +31,9 @@ const (
 	// TakeBack submits an undo in the operator's name, and answers once it is judged.
 	TakeBack Verb[Undoing, wire.Result] = "take-back"
 
+	Ports  Verb[Job, []int]                              = "ports"
+	Tunnel Verb[workorder.Tunnel, workorder.TunnelReply] = "tunnel"
+
 	Approvals   Verb[Name, []Approval]       = "approvals"
 	Approve     Verb[Ruling, wire.Result]    = "approve"
 	Reject      Verb[Ruling, wire.Result]    = "reject"

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 	"unicode/utf8"
 
 	"github.com/sluice/sluice/wire"
@@ -21,6 +22,8 @@ type Limits struct {
 	Live int64
 	// Result is for each stream's head and tail together, and also for the tail after a gap.
 	Result int
+	// Renewal, if set, is how long after the live limit is reached a sixteenth of it is allowed again.
+	Renewal time.Duration
 }
 
 // Summary is a command's output as its result gives it.
@@ -37,17 +40,18 @@ type Summary struct {
 type Capture struct {
 	redactor *Redactor
 	emit     func(wire.Frame)
+	limits   Limits
 
-	mu             sync.Mutex // guards all below, and is held during emit
-	liveLeft       int64
-	closed         bool
-	stdout, stderr stream
+	mu               sync.Mutex // guards all below, and is held during emit
+	liveLeft         int64
+	closed, renewing bool
+	stdout, stderr   stream
 }
 
 // NewCapture returns a capture that calls emit with one unnumbered frame at a time, in the
 // order of the writes. The frames own their bytes.
 func NewCapture(r *Redactor, limits Limits, emit func(wire.Frame)) *Capture {
-	c := &Capture{redactor: r, emit: emit, liveLeft: limits.Live}
+	c := &Capture{redactor: r, emit: emit, limits: limits, liveLeft: limits.Live}
 	c.stdout = stream{
 		capture: c, name: wire.Stdout, scan: scanner{redactor: r},
 		kept: ring{size: limits.Result}, unread: ring{size: reach + limits.Result},
@@ -70,14 +74,27 @@ func (c *Capture) Close() Summary {
 	defer c.mu.Unlock()
 	if !c.closed {
 		c.closed = true
-		c.stdout.finish()
-		c.stderr.finish()
+		c.stdout.catchUp(true)
+		c.stderr.catchUp(true)
 	}
 	summary := Summary{Redactions: c.stdout.scan.count + c.stderr.scan.count}
 	summary.Stdout, summary.StdoutCut = c.stdout.summary()
 	summary.Stderr, summary.StderrCut = c.stderr.summary()
 	summary.Truncated = summary.StdoutCut+summary.StderrCut > 0
 	return summary
+}
+
+// renew emits a gap and the tail of each stream that went past the live limit, and streams again.
+func (c *Capture) renew() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, s := range []*stream{&c.stdout, &c.stderr} {
+		if s.capped && !c.closed {
+			s.catchUp(false)
+			s.capped, s.sent, s.unread = false, s.kept.total, ring{size: s.unread.size}
+		}
+	}
+	c.liveLeft, c.renewing = c.limits.Live/16, false
 }
 
 type stream struct {
@@ -115,6 +132,10 @@ func (s *stream) Write(p []byte) (int, error) {
 		s.take(redacted)
 		rest = rest[size:]
 	}
+	if s.capped && c.limits.Renewal > 0 && !c.renewing {
+		c.renewing = true
+		time.AfterFunc(c.limits.Renewal, c.renew)
+	}
 	return len(p), nil
 }
 
@@ -143,7 +164,7 @@ func (s *stream) send(data []byte) {
 	}
 }
 
-func (s *stream) finish() {
+func (s *stream) catchUp(last bool) {
 	raw := s.unread.last(s.unread.total)
 	if lost := s.unread.total - int64(len(raw)); lost > 0 {
 		// Start afresh, and read the look-behind only for secrets that reach into the tail.
@@ -151,7 +172,7 @@ func (s *stream) finish() {
 		s.kept.skip(int64(held) + lost + reach)
 		s.scan = scanner{redactor: s.scan.redactor, count: s.scan.count, resume: contextSize, done: reach}
 	}
-	s.take(s.scan.feed(raw, true))
+	s.take(s.scan.feed(raw, last))
 
 	unsent := s.kept.total - s.sent
 	tail := s.kept.last(unsent)

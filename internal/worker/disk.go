@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -16,6 +17,7 @@ import (
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/workspace"
 	"github.com/sluice/sluice/internal/yamlfile"
+	"github.com/sluice/sluice/wire"
 )
 
 const (
@@ -23,29 +25,36 @@ const (
 	firstWritePoll = 250 * time.Millisecond
 	// pollRest is how many times its own duration a measurement is followed by a pause.
 	pollRest = 20
+	// The free space is looked at this often, and this much may go before a background job is measured.
+	idleWritePoll  = 2 * time.Second
+	idleWriteSlack = 4 << 20
 )
 
-// watchWrites stops a job whose workspace changes, or whose growth of the cache past its cap,
-// exceed the profile's limit. The function that it returns ends the watch.
-func watchWrites(ctx context.Context, b *box, profile config.Profile, stop context.CancelCauseFunc) func() {
-	if profile.Writes == 0 {
+// watchWrites stops a job that takes more of the disk than its profile allows: by its changes, by
+// growing the cache past its cap, or by growing its session's $HOME and /tmp past theirs. The
+// function that it returns ends the watch.
+func (j *job) watchWrites(ctx context.Context, b *box, profile config.Profile) func() {
+	if profile.Writes == 0 && (profile.Tmp == 0 || b.home == "") {
 		return func() {}
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	start := time.AfterFunc(firstWritePoll, func() {
-		for ctx.Err() == nil {
-			began := time.Now()
+		for {
+			began, free := time.Now(), freeSpace(j.worker.Dir)
 			written := max(0, diskUsage(ctx, b.cache)-int64(profile.Cache))
 			if b.layer != nil {
 				size, _ := b.layer.Size() // files come and go under the walk; the commit measures again
 				written += size
 			}
-			if written > int64(profile.Writes) && ctx.Err() == nil {
-				stop(tooManyWrites(profile))
+			switch {
+			case ctx.Err() != nil:
+			case profile.Writes > 0 && written > int64(profile.Writes):
+				j.cancel(tooManyWrites(profile))
+			default:
+				j.checkHome(b, profile)
 			}
-			select {
-			case <-ctx.Done():
-			case <-time.After(max(firstWritePoll, pollRest*time.Since(began))):
+			if !j.awaitWrites(ctx, max(firstWritePoll, pollRest*time.Since(began)), free) {
+				return
 			}
 		}
 	})
@@ -53,6 +62,46 @@ func watchWrites(ctx context.Context, b *box, profile config.Profile, stop conte
 		start.Stop()
 		cancel()
 	}
+}
+
+// awaitWrites rests between two measurements, and reports whether there is to be another. For a
+// background job, which mostly idles, it also waits until the disk has lost some of its free space.
+func (j *job) awaitWrites(ctx context.Context, rest time.Duration, free int64) bool {
+	for ; ; rest = idleWritePoll {
+		select {
+		case <-ctx.Done():
+			return false
+		case <-time.After(rest):
+		}
+		now := freeSpace(j.worker.Dir)
+		if free = max(free, now); !j.Event.Background || free-now > idleWriteSlack {
+			return true
+		}
+	}
+}
+
+// checkHome stops a job that has grown its session's $HOME and /tmp past their limit.
+func (j *job) checkHome(b *box, profile config.Profile) {
+	if b.home == "" || profile.Tmp == 0 {
+		return
+	}
+	size, grown := j.home.measure(j.worker.ctx)
+	if !grown || size <= int64(profile.Tmp) {
+		return
+	}
+	advice := "delete files there, since at twice the limit both are emptied"
+	if size > 2*int64(profile.Tmp) {
+		advice = "both have been emptied"
+		j.home.overflowed.Store(true)
+	}
+	j.cancel(&stopped{wire.StatusLimitExceeded, fmt.Sprintf("the session's /tmp and $HOME hold %s, over the tmp limit of profile %s (%s); nothing was applied; %s",
+		yamlfile.Size(size), profile.Name, profile.Tmp, advice)})
+}
+
+func freeSpace(dir string) int64 {
+	var stat syscall.Statfs_t
+	_ = syscall.Statfs(dir, &stat) // a failure looks like a full disk, which is measured
+	return int64(stat.Bfree) * stat.Bsize
 }
 
 // diskUsage is the space that dir takes, as far as it can be read.
@@ -132,6 +181,11 @@ func (c *caches) moveOut(dir, trash string) error {
 	if c.used[dir] != nil { // in use again, so it is measured again later
 		return nil
 	}
+	return moveContent(dir, trash)
+}
+
+// moveContent moves all that dir holds into trash.
+func moveContent(dir, trash string) error {
 	if err := errors.Join(os.MkdirAll(trash, 0o700), os.Chmod(dir, 0o700)); err != nil {
 		return err
 	}

@@ -128,7 +128,7 @@ func (r *hostRun) inSandbox(ctx context.Context, cmd sandbox.Command) (sandbox.E
 		return sandbox.Exit{}, err
 	}
 	defer j.worker.caches.use(b.cache, r.profile.Cache)()
-	defer watchWrites(ctx, b, r.profile, j.cancel)()
+	defer j.watchWrites(ctx, b, r.profile)()
 	deadline, _ := ctx.Deadline()
 	cmd.Timeout = max(time.Until(deadline), time.Millisecond)
 	return b.Run(ctx, cmd)

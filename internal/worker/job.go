@@ -41,6 +41,8 @@ type job struct {
 	report  *report
 	outcome ledger.Outcome
 	folder  *folder
+	// home is nil for a job without a session's shell.
+	home *home
 	// network is nil for a job without it. mergeCache is set if the job has a cache of its own.
 	network    *egress.Session
 	mergeCache func()
@@ -76,7 +78,7 @@ func (w *Worker) seated(t *ticket) bool {
 	defer cancel()
 	seated, _ := w.registry.TakeSeat(ctx, t.Event.Agent, t.Event.ID, limit, func(id string, taken time.Time) bool {
 		other, err := w.ledger.Last(ctx, t.Event.Agent, id)
-		return err == nil && other.Status != wire.StatusRunning && (other.Status != wire.StatusQueued || time.Since(taken) > seatGrace)
+		return err == nil && (other.Status != wire.StatusRunning || other.Detached) && (other.Status != wire.StatusQueued || time.Since(taken) > seatGrace)
 	})
 	return seated
 }
@@ -135,7 +137,17 @@ func (j *job) execute() {
 		j.fail(fmt.Errorf("worker %s has no profile %s", w.name, j.Event.Profile))
 		return
 	}
-	box, err := j.takeBox(w.poolKey(j.folder, j.Event.Agent, profile.Name, j.Event.Tier), profile)
+	key := w.poolKey(j.folder, j.Event.Agent, profile.Name, j.Event.Tier)
+	if j.Event.Home != "" {
+		home, release, err := w.homes.use(j.Event.Home)
+		if err != nil {
+			j.fail(err)
+			return
+		}
+		defer release()
+		j.home, key.home = home, home.dir
+	}
+	box, err := j.takeBox(key, profile)
 	if err != nil {
 		j.fail(err)
 		return
@@ -174,9 +186,12 @@ func (j *job) run(box *box, profile config.Profile) error {
 		}
 	}
 	defer w.caches.use(box.cache, profile.Cache)()
-	defer watchWrites(j.ctx, box, profile, j.cancel)()
+	defer j.watchWrites(j.ctx, box, profile)()
 
 	limits := output.Limits{Live: int64(w.Config.Output.LiveLimit), Result: int(w.Config.Output.ResultLimit)}
+	if j.Event.Background {
+		limits.Renewal = liveRenewal
+	}
 	capture := output.NewCapture(w.redactor, limits, j.report.emit)
 	command := sandbox.Command{
 		Script: j.Intent.Command, Dir: path.Clean(j.Intent.WorkingDir), Env: map[string]string{},
@@ -193,9 +208,13 @@ func (j *job) run(box *box, profile config.Profile) error {
 		command.Stdout, end = j.storeStdout()
 		defer end()
 	}
+	leaveShell, err := j.enterShell(box, &command)
+	if err != nil {
+		return err
+	}
 	defer j.equip(box, &command)()
 	began := time.Now()
-	exit, err := box.Run(j.ctx, command)
+	exit, err := j.runIn(box, command)
 	w.countFailure(j.ctx, metrics.Run, err)
 	summary := capture.Close()
 	j.outcome = ledger.Outcome{
@@ -207,22 +226,44 @@ func (j *job) run(box *box, profile config.Profile) error {
 		j.outcome.ExitCode, j.outcome.CPUMS, j.outcome.PeakMemory = &exit.Code, exit.Usage.CPU.Milliseconds(), exit.Usage.PeakMemory
 		j.explain(exit, profile, command.Timeout)
 	}
-	return err
+	if j.checkHome(box, profile); box.home != "" && j.home.overflowed.Swap(false) {
+		j.home.empty()
+	}
+	return leaveShell(err)
+}
+
+// runIn runs a command where the rest of its session, and the requests for a background job, reach it.
+func (j *job) runIn(box *box, command sandbox.Command) (sandbox.Exit, error) {
+	ended, err := j.detach(&command)
+	if err != nil {
+		return sandbox.Exit{}, err
+	}
+	defer ended()
+	if j.home != nil && j.Event.Tier != wire.TierHost {
+		defer j.home.loopback.Share(&command)()
+	}
+	return box.Run(j.ctx, command)
 }
 
 // explain turns how the command ended into a status and a message for the model.
 func (j *job) explain(exit sandbox.Exit, profile config.Profile, timeout time.Duration) {
 	switch {
+	case exit.TimedOut && j.Event.Background:
+		j.outcome.Status = wire.StatusTimedOut
+		j.say("the background job reached the end of its lifetime of %s; start it again if it is still needed", timeout)
 	case exit.TimedOut:
 		j.outcome.Status = wire.StatusTimedOut
-		j.say(`the command was ended after %s; set "timeout" (up to %d seconds) if it needs longer`, timeout, wire.MaxTimeout)
+		j.say(`the command was ended after %s; set "timeout" (up to %d seconds) if it needs longer, or "background": true if it is a server`, timeout, wire.MaxTimeout)
 	case exit.Exceeded != "":
 		j.outcome.Status, j.outcome.Limit = wire.StatusLimitExceeded, string(exit.Exceeded)
 		j.say("%s", exceeded(exit.Exceeded, profile))
 	}
-	if exit.LeftBehind {
-		j.say("processes that the command left running were ended with it")
+	if exit.LeftBehind && j.Event.Background {
+		j.say("processes that the command left running were ended with it; keep the server in the foreground, without &")
+	} else if exit.LeftBehind {
+		j.say(`processes that the command left running were ended with it; to keep one running, send it by itself, without &, with "background": true and a "session"`)
 	}
+	j.explainReadOnly()
 }
 
 func exceeded(limit sandbox.Limit, profile config.Profile) string {
@@ -242,7 +283,11 @@ func (j *job) say(format string, args ...any) {
 // fail ends a job that could not be carried out.
 func (j *job) fail(err error) {
 	conflict, isConflict := errors.AsType[*workspace.ConflictError](err)
+	cause, hasStatus := errors.AsType[*stopped](err)
 	switch {
+	case hasStatus:
+		j.outcome.Status = cause.status
+		j.say("%s", cause.message)
 	case errors.Is(err, sandbox.ErrWorkingDir):
 		j.outcome.Status = wire.StatusInvalid
 		j.say(`"working_dir" must be an existing folder inside the workspace or /tmp, symlinks included; nothing ran`)
@@ -273,7 +318,7 @@ func (j *job) finish() bool {
 		return false
 	}
 	j.afterwards = append(j.afterwards, func() {
-		if j.Event.Sensitive || j.Intent.StdinObject != "" {
+		if j.Event.Sensitive || j.Intent.StdinObject != "" || j.outcome.Shell != nil {
 			j.worker.receipts.review(j.Receipt)
 		} else {
 			j.worker.receipts.drop(j.Event.Agent, j.Receipt)

@@ -15,6 +15,7 @@ import (
 	"github.com/sluice/sluice/internal/sandbox"
 	"github.com/sluice/sluice/internal/sandbox/host"
 	"github.com/sluice/sluice/internal/sandbox/toolchain"
+	"github.com/sluice/sluice/internal/workspace"
 	"github.com/sluice/sluice/wire"
 )
 
@@ -53,7 +54,7 @@ func (w *Worker) openOutside() error {
 			offer(policy.NeedAction(action.Command))
 		}
 	}
-	return w.dropLeftoverCaches()
+	return errors.Join(workspace.RemoveAll(w.ownCaches()), workspace.RemoveAll(w.liveFolders()))
 }
 
 // takeBox returns what the job runs in, and sees to its end.
@@ -69,10 +70,32 @@ func (j *job) takeBox(key poolKey, profile config.Profile) (*box, error) {
 	if err := j.openNetwork(); err != nil {
 		return nil, err
 	}
-	if j.network != nil && j.network.HasCredentials() && key.folder.name != "" {
-		return j.boxWithOwnCache(key, profile)
+	key.apart = j.network != nil && key.home != ""
+	// Nothing that another job left behind may steer one that has credentials.
+	if j.network != nil && j.network.HasCredentials() {
+		if key.home, key.apart = "", false; key.folder.name != "" {
+			var err error
+			if key.cache, err = j.ownCache(key, profile); err != nil {
+				return nil, err
+			}
+		}
+	}
+	switch {
+	case j.Event.Background:
+		return j.backgroundBox(key, profile)
+	case key.cache != "":
+		return j.singleBox(key)
 	}
 	return j.pooledBox(key)
+}
+
+// singleBox builds a sandbox of a kind that no other job could use.
+func (j *job) singleBox(key poolKey, edits ...func(*sandbox.Spec)) (*box, error) {
+	b, err := j.worker.pool.build(j.ctx, key, edits...)
+	if err == nil {
+		j.afterwards = slices.Insert(j.afterwards, 0, b.destroy) // before its folders go
+	}
+	return b, err
 }
 
 func (j *job) pooledBox(key poolKey) (*box, error) {

@@ -19,29 +19,20 @@ const maxMergeDepth = 32
 
 func (w *Worker) ownCaches() string { return filepath.Join(w.Dir, "cache", "own") }
 
-func (w *Worker) dropLeftoverCaches() error { return workspace.RemoveAll(w.ownCaches()) }
-
-// boxWithOwnCache builds a sandbox whose cache starts empty, so that nothing which another job left
-// in the usual one can steer a job that has credentials.
-func (j *job) boxWithOwnCache(key poolKey, profile config.Profile) (*box, error) {
+// ownCache returns an empty cache folder for this job alone.
+func (j *job) ownCache(key poolKey, profile config.Profile) (string, error) {
 	w := j.worker
 	shared, err := w.caches.folder(key.folder.Dir(), key.agent)
-	key.cache = filepath.Join(w.ownCaches(), rand.Text())
-	if err := errors.Join(err, os.MkdirAll(key.cache, 0o700)); err != nil {
-		return nil, err
+	own := filepath.Join(w.ownCaches(), rand.Text())
+	if err := errors.Join(err, os.MkdirAll(own, 0o700)); err != nil {
+		return "", err
 	}
-	b, err := w.pool.build(j.ctx, key)
-	j.afterwards = append(j.afterwards, func() {
-		if b != nil {
-			b.destroy()
-		}
-		_ = workspace.RemoveAll(key.cache) // or at the next start
-	})
+	j.afterwards = append(j.afterwards, func() { _ = workspace.RemoveAll(own) }) // or at the next start
 	j.mergeCache = func() {
 		defer w.caches.use(shared, profile.Cache)()
-		mergeFolders(unix.AT_FDCWD, key.cache, unix.AT_FDCWD, shared, maxMergeDepth)
+		mergeFolders(unix.AT_FDCWD, own, unix.AT_FDCWD, shared, maxMergeDepth)
 	}
-	return b, err
+	return own, nil
 }
 
 // keepOwnCache passes what a job with credentials has downloaded on to later jobs.

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"path/filepath"
 	"sync"
 	"time"
 
@@ -20,7 +21,9 @@ const (
 	// warmFor is how long a kind of sandbox that nobody asks for is kept ready.
 	warmFor = 30 * time.Minute
 	// maxWarmKinds bounds the kinds that are kept ready; the least recently used goes first.
-	maxWarmKinds = 16
+	maxWarmKinds = 32
+	// sessionWarm is enough for a session, whose commands run one at a time.
+	sessionWarm = 2
 )
 
 // poolKey is everything that a sandbox is built from.
@@ -32,13 +35,16 @@ type poolKey struct {
 	backend  sandbox.Backend
 	// cache, if set, takes the place of the agent's cache. Such a sandbox is never built ahead.
 	cache string
+	// home is the folder of a session, whose loopback the sandbox has unless it is apart.
+	home  string
+	apart bool
 }
 
 // box is a sandbox with the host folders that belong to it.
 type box struct {
 	sandbox.Sandbox
-	layer *workspace.Layer
-	cache string
+	layer       *workspace.Layer
+	cache, home string
 }
 
 func (b *box) destroy() {
@@ -68,15 +74,18 @@ type pool struct {
 
 func newPool(w *Worker) *pool { return &pool{worker: w, shelves: map[poolKey]*shelf{}} }
 
-func (p *pool) build(ctx context.Context, key poolKey) (_ *box, err error) {
+func (p *pool) build(ctx context.Context, key poolKey, edits ...func(*sandbox.Spec)) (_ *box, err error) {
 	if !key.folder.acquire() {
 		return nil, errors.New("the workspace has been closed")
 	}
 	defer key.folder.release()
 	defer func() { p.worker.countFailure(ctx, metrics.Build, err) }()
 	profile, _ := p.worker.Config.Profile(key.profile)
-	spec := sandbox.Spec{Profile: profile.Sandbox(), Workspace: key.folder.Dir()}
-	b := &box{}
+	spec := sandbox.Spec{Profile: profile.Sandbox(), Workspace: key.folder.Dir(), Home: key.home}
+	if key.home != "" && !key.apart {
+		spec.Loopback = filepath.Base(key.home)
+	}
+	b := &box{home: key.home}
 	if key.folder.name != "" {
 		if b.cache, err = p.worker.caches.folder(key.folder.Dir(), key.agent); err != nil {
 			return nil, err
@@ -89,6 +98,9 @@ func (p *pool) build(ctx context.Context, key poolKey) (_ *box, err error) {
 			return nil, err
 		}
 		spec.Upper, spec.Work = b.layer.Upper, b.layer.Work
+	}
+	for _, edit := range edits {
+		edit(&spec)
 	}
 	if b.Sandbox, err = key.backend.Prepare(ctx, spec); err != nil {
 		if b.layer != nil {
@@ -115,7 +127,9 @@ func (p *pool) pop(key poolKey) *box {
 	defer p.mu.Unlock()
 	s := p.shelfLocked(key)
 	if len(s.ready) == 0 {
-		s.target = min(s.target+1, p.worker.Config.Worker.Warm)
+		if s.target = min(s.target+1, p.worker.Config.Worker.Warm); key.home != "" {
+			s.target = min(s.target, sessionWarm)
+		}
 		return nil
 	}
 	b := s.ready[0]

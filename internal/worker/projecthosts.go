@@ -15,7 +15,6 @@ import (
 
 	"github.com/sluice/sluice/internal/egress"
 	"github.com/sluice/sluice/internal/pathtree"
-	"github.com/sluice/sluice/internal/sandbox"
 	"github.com/sluice/sluice/internal/statefile"
 	"github.com/sluice/sluice/internal/workspace"
 	"github.com/sluice/sluice/wire"
@@ -30,15 +29,12 @@ func (w *Worker) plantedMark(file, host string) string {
 
 // projectHosts reads the project's files from the job's working folder up to the workspace's top.
 func (j *job) projectHosts(preset string) (hosts []string) {
-	top, dir := j.folder.Dir(), filepath.Clean(j.Intent.WorkingDir)
-	if !pathtree.Within(top, dir) {
-		dir = filepath.Join(top, strings.TrimPrefix(dir, sandbox.WorkspaceDir))
-	}
+	top, dir := j.folder.Dir(), j.hostDir()
 	// Dependencies are not the project. A change set spells a name with a quote in it otherwise, so its mark would not be found.
 	foreign := func(name string) bool {
 		return name == "node_modules" || name == "vendor" || name == "site-packages" || strings.Contains(name, `"`)
 	}
-	if !pathtree.Within(top, dir) || slices.ContainsFunc(strings.Split(dir[len(top):], "/"), foreign) {
+	if slices.ContainsFunc(strings.Split(dir[len(top):], "/"), foreign) {
 		dir = top
 	}
 	for ; pathtree.Within(top, dir); dir = filepath.Dir(dir) {

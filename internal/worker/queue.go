@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/workorder"
 	"github.com/sluice/sluice/wire"
 )
@@ -83,7 +84,9 @@ func (q *queue) add(offer workorder.Offer) {
 			return
 		}
 		// A job that was held can be approved before its slot here is given up.
-		q.forgetLocked(old)
+		if q.forgetLocked(old); old.cancel != nil && offer.Event.Outcome == nil {
+			old.cancel(ledger.ErrLost) // this is a retry, so the attempt before it is dead
+		}
 	}
 	q.waitLocked(t)
 	q.scheduleLocked()
@@ -214,10 +217,12 @@ func (q *queue) postpone(t *ticket, rest time.Duration) {
 }
 
 // stop drops a waiting job or cuts a running one short, and reports whether it was running.
-func (q *queue) stop(key jobKey, cause *stopped) bool {
+// With before set, it spares an offer of that revision or a later one.
+func (q *queue) stop(key jobKey, before uint64, cause *stopped) bool {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	t, known := q.tickets[key]
+	known = known && (before == 0 || t.Revision < before)
 	if known && t.cancel != nil {
 		t.cancel(cause)
 		return true

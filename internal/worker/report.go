@@ -112,7 +112,11 @@ func (r *report) commit(outcome *ledger.Outcome) error {
 	defer r.mu.Unlock()
 	next := r.event.Next(ledger.Committing)
 	next.Outcome, next.Committed = outcome, true
-	return r.appendLocked(next)
+	next.Frame += uint64(len(r.pending)) // so that a roll-forward leaves a gap for them
+	sent := r.event.Frame
+	err := r.appendLocked(next)
+	r.sendLocked(sent)
+	return err
 }
 
 // enter records a new status, then sends any pending output and the frame that tells of it.
@@ -149,6 +153,7 @@ func (r *report) claimed() bool {
 func (r *report) enterLocked(kind ledger.Kind, status wire.Status, message string, edit func(*ledger.Event)) error {
 	if r.timer != nil {
 		r.timer.Stop()
+		r.timer = nil
 	}
 	message, _ = r.worker.redactor.String(message)
 	sent, next := r.event.Frame, r.event.Enter(kind, status, message)

@@ -30,6 +30,7 @@ import (
 	"github.com/sluice/sluice/internal/registry"
 	"github.com/sluice/sluice/internal/rpc"
 	"github.com/sluice/sluice/internal/sandbox"
+	"github.com/sluice/sluice/internal/session"
 	"github.com/sluice/sluice/internal/statefile"
 	"github.com/sluice/sluice/internal/tracing"
 	"github.com/sluice/sluice/internal/workorder"
@@ -77,6 +78,9 @@ type Worker struct {
 	caches         *caches
 	outside        outside
 	receipts       *receipts
+	homes          *homes
+	// backgrounds has a *background for each jobKey that is running one.
+	backgrounds sync.Map
 
 	// ctx ends when the worker gives up on the ledger.
 	ctx   context.Context
@@ -108,6 +112,10 @@ func Start(ctx context.Context, o Options) (*Worker, error) {
 	if err := w.openOutside(); err != nil {
 		return nil, err
 	}
+	w.homes = &homes{root: filepath.Join(w.Dir, "sessions"), known: map[string]*home{}}
+	if w.homes.sessions, err = session.Open(ctx, b, o.Config.NATS.Replicas); err != nil {
+		return nil, err
+	}
 	if w.registry, err = registry.Open(ctx, b, o.Log); err != nil {
 		return nil, err
 	}
@@ -125,6 +133,7 @@ func Start(ctx context.Context, o Options) (*Worker, error) {
 	w.followBackends()
 	w.tasks.Go(func() { w.every(registry.HeartbeatInterval, w.beat) })
 	w.tasks.Go(func() { w.every(tidyInterval, w.tidy) })
+	w.tasks.Go(func() { w.every(homeSweepInterval, w.sweepHomes) })
 	return w, nil
 }
 
@@ -258,7 +267,9 @@ func (w *Worker) beat() {
 }
 
 func (w *Worker) tidy() {
-	w.pool.shed(func(key poolKey, idle time.Duration) bool { return idle > warmFor })
+	w.pool.shed(func(key poolKey, idle time.Duration) bool {
+		return idle > warmFor || key.home != "" && idle > sessionWarmFor
+	})
 	for _, folder := range w.folders.list() {
 		if folder.acquire() {
 			w.releaseHeld(folder)
@@ -267,6 +278,7 @@ func (w *Worker) tidy() {
 		}
 	}
 	w.dropOldPatches()
+	w.homes.forgetIdle()
 	if err := w.caches.trim(w.ctx); err != nil {
 		w.Log.Warn("cannot empty a cache that is over its cap", "error", errorKind(err))
 	}
@@ -311,6 +323,14 @@ func (w *Worker) receive(msg *nats.Msg) {
 		return
 	case workorder.VerbDiff:
 		handle = rpc.Typed(w.diff)
+	case workorder.VerbDropHome:
+		handle = rpc.Typed(w.dropHome)
+	case workorder.VerbControl:
+		handle = rpc.Typed(w.control)
+	case workorder.VerbPorts:
+		handle = rpc.Typed(w.ports)
+	case workorder.VerbTunnel:
+		handle = rpc.Typed(w.tunnel)
 	case workorder.VerbAddWorkspace:
 		handle = rpc.Typed(w.folders.add)
 	case workorder.VerbRemoveWorkspace:
@@ -325,7 +345,7 @@ func (w *Worker) receive(msg *nats.Msg) {
 }
 
 func (w *Worker) stopJob(_ context.Context, _ string, job workorder.Job) (bool, error) {
-	return w.queue.stop(jobKey{job.Agent, job.ID}, &stopped{wire.StatusCancelled, job.Reason}), nil
+	return w.queue.stop(jobKey{job.Agent, job.ID}, job.Before, &stopped{wire.StatusCancelled, job.Reason}), nil
 }
 
 // stopped is why a job's command was cut short, and how the job ends.

@@ -18,6 +18,10 @@ const (
 	VerbDiff            Verb = "diff"             // Diff → wire.DiffReply
 	VerbAddWorkspace    Verb = "add-workspace"    // AddWorkspace → registry.Workspace
 	VerbRemoveWorkspace Verb = "remove-workspace" // RemoveWorkspace → registry.Workspace
+	VerbDropHome        Verb = "drop-home"        // a closed session's folder → bool: whether it is gone already
+	VerbControl         Verb = "control"          // Control → true
+	VerbPorts           Verb = "ports"            // Job → the ports that it listens on
+	VerbTunnel          Verb = "tunnel"           // Tunnel → TunnelReply
 	VerbPing            Verb = "ping"             // → the worker's instance
 )
 
@@ -32,6 +36,8 @@ type Offer struct {
 	Intent   wire.Intent  `json:"intent"`
 	// Tool is the tool that Intent calls, unless that is built in.
 	Tool *tool.Definition `json:"tool,omitzero"`
+	// Shell is that of the job's session. Intent already has its directory and plain variables.
+	Shell *ledger.Shell `json:"shell,omitzero"`
 	// First is set on the offer that follows a new job's decision.
 	First bool `json:"first,omitzero"`
 	// Receipt, if set, is the ack subject of the raw intent.
@@ -43,6 +49,8 @@ type Job struct {
 	Agent  string `json:"agent"`
 	ID     string `json:"id"`
 	Reason string `json:"reason"`
+	// Before, if set, spares an attempt that was offered at this revision or later.
+	Before uint64 `json:"before,omitzero"`
 }
 
 // Diff asks for a page of a job's patch.
