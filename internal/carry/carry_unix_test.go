@@ -36,7 +36,7 @@ func TestWhatIsCarried(t *testing.T) {
 		{script: "set -eu; export A=1; B=2; false; export C=3", code: 1, want: Report{Whole: true, Dir: dir, Set: map[string]string{"A": "1"}}},
 		{script: "set -x; cd /; unset GIVEN", output: "+ cd /\n+ unset GIVEN\n", want: Report{Whole: true, Dir: "/", Previous: dir, Set: map[string]string{}, Unset: []string{"GIVEN"}}},
 		{script: "(cd /; export A=1); cat <<E\nopen\nE", output: "open\n", want: Report{Whole: true, Dir: dir}},
-		{script: "mkdir gone; cd gone; rmdir ../gone", want: Report{Whole: true, Dir: dir + "/gone", Previous: dir}},
+		{script: "mkdir gone; cd gone; rmdir ../gone", want: Report{Whole: true, Dir: dir + "/gone", Previous: dir, Set: map[string]string{}}},
 		{script: "cd /; exec true"},
 		{script: "trap 'echo mine' EXIT; cd /", output: "mine\n"},
 		{start: Start{Dir: "/", Previous: dir, Unset: []string{"GIVEN"}}, script: "echo $PWD${GIVEN+set}", output: "/\n", want: Report{Whole: true, Dir: "/", Previous: dir}},

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
+	"time"
 	"unicode/utf8"
 
 	"pgregory.net/rapid"
@@ -56,7 +58,7 @@ func TestCaptureAgreesWithRedactingEverything(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		filler := rapid.SampledFrom([]int{0, 10, 500, reach/7 - 100, reach / 4}).Draw(t, "filler")
 		text := texts.Draw(t, "start") + strings.Repeat("日本\n", filler) + texts.Draw(t, "end")
-		limits := Limits{rapid.SampledFrom([]int64{0, 7, 300, 5000, 1 << 20}).Draw(t, "live"), rapid.IntRange(0, 3000).Draw(t, "result")}
+		limits := Limits{Live: rapid.SampledFrom([]int64{0, 7, 300, 5000, 1 << 20}).Draw(t, "live"), Result: rapid.IntRange(0, 3000).Draw(t, "result")}
 		size := rapid.SampledFrom([]int{13, 4096, 1 << 20}).Draw(t, "size")
 		got, _, summary := capture(t, limits, func(stdout, _ io.Writer) { writeChunks(stdout, text, size) })
 
@@ -141,4 +143,22 @@ func BenchmarkDrain(b *testing.B) {
 	for b.Loop() {
 		_, _ = c.Stdout().Write(bulk)
 	}
+}
+
+func TestLiveLimitIsRenewed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var got strings.Builder
+		c := NewCapture(testRedactor(), Limits{Live: 1600, Result: 20, Renewal: time.Second}, func(frame wire.Frame) {
+			if got.Write(frame.Data()); frame.Type == wire.FrameGap {
+				got.WriteString("<gap>")
+			}
+		})
+		writeChunks(c.Stdout(), strings.Repeat("0\n", 200000)+"ghp_a1B2a1B2a1B2", 4096)
+		synctest.Sleep(2 * time.Second)
+		writeChunks(c.Stdout(), strings.Repeat("a1B2", 6)+"\nready\n", 4096)
+		if _, after, _ := strings.Cut(got.String(), "<gap>"); !strings.HasSuffix(after, "]\nready\n") || strings.Contains(after, "a1B2") {
+			t.Errorf("after the gap came %q", after)
+		}
+		c.Close()
+	})
 }
