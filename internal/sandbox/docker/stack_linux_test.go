@@ -3,17 +3,22 @@ package docker
 import (
 	"fmt"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
+	"github.com/sluice/sluice/internal/keyring"
+	"github.com/sluice/sluice/internal/ops"
 	"github.com/sluice/sluice/internal/sandbox/docker/dockertest"
 	"github.com/sluice/sluice/internal/sandbox/sandboxtest"
 	"github.com/sluice/sluice/internal/stacktest"
+	"github.com/sluice/sluice/internal/testenv"
 	"github.com/sluice/sluice/wire"
 )
 
@@ -25,10 +30,10 @@ func config(host, tiers string, warm int) string {
 const allTiers = "low, medium, high"
 
 // approved starts a job of tier high.
-func approved(s *stacktest.Stack, command string) string {
-	id := s.Submit(wire.Intent{Command: command, RiskLevel: wire.RiskHigh}).ID()
+func approved(s *stacktest.Stack, command string, hosts ...string) string {
+	id := s.Submit(wire.Intent{Command: command, Hosts: hosts, RiskLevel: wire.RiskHigh}).ID()
 	s.AwaitStatus(id, wire.StatusAwaitingApproval)
-	s.Sluice("approve", id)
+	s.Call(ops.Approve, ops.Ruling{Agent: keyring.DefaultAgent, ID: id})
 	return id
 }
 
@@ -75,6 +80,7 @@ func expectCommitsAndNoLeftovers(t *testing.T, s *stacktest.Stack) {
 func TestDaemonGoesAndComesBack(t *testing.T) {
 	t.Parallel()
 	needOwnDaemon(t)
+	testenv.Need(t, "curl")
 	daemon := dockertest.Start(t, 0)
 	s := stacktest.Start(t, stacktest.Options{Config: config(daemon.Host, "", 1), Args: []string{"--docker"}})
 	s.Await("jobs of tier high run in Docker")
@@ -84,12 +90,18 @@ func TestDaemonGoesAndComesBack(t *testing.T) {
 		response.Body.Close()
 		return response.StatusCode == http.StatusOK
 	}
-	expectBackend(t, s.AwaitStatus(approved(s, "echo 1 >first"), wire.StatusCompleted), "docker")
-	if !ready() {
+	var reached atomic.Bool
+	site := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { reached.Store(true) }))
+	defer site.Close()
+	cut := approved(s, "echo 1 >first; curl -sS "+site.URL+"; sleep 600", site.Listener.Addr().String())
+	if stacktest.Eventually(t, "a container has used the proxy", reached.Load); !ready() {
 		t.Error("not ready with a daemon")
 	}
 
 	daemon.Stop(syscall.SIGTERM)
+	if s.AwaitStatus(cut, wire.StatusFailed); s.Read("first") != stacktest.Absent {
+		t.Error("the changes of a job that was cut off were applied")
+	}
 	stacktest.Eventually(t, "the worker is unhealthy", func() bool { return !ready() })
 	stacktest.Eventually(t, "operators are told", func() bool { return strings.Contains(s.Sluice("status"), "unhealthy") })
 	waiting := approved(s, "echo 2 >second")
