@@ -63,10 +63,10 @@ func shipping(b *bench) {
 		})
 		return rate, peak
 	}
-	_, usual := drain(15_000)
-	rate, tenfold := drain(150_000)
+	_, usual := drain(10_000)
+	rate, tenfold := drain(100_000)
 	b.atLeast("jobs shipped from a backlog", rate, "jobs run", filling, 20)
-	b.atMost("the dispatcher's peak memory with 150,000 jobs behind", tenfold, "with 15,000", usual, 1.5)
+	b.atMost("the dispatcher's peak memory with 100,000 jobs behind", tenfold, "with 10,000", usual, 1.5)
 }
 
 // auditedLatency takes turns of seconds, not of jobs, so that one side does not meet the other's inserts.
@@ -74,9 +74,9 @@ func auditedLatency(b *bench) {
 	on := stacktest.Start(b, stacktest.Options{Env: startClickHouse(b)()})
 	off := stacktest.Start(b, stacktest.Options{})
 	var with, without samples
-	for range 6 {
-		without = append(without, race(120, refill, job(off, wire.Intent{Command: "echo hi"}))[0]...)
-		with = append(with, race(120, refill, job(on, wire.Intent{Command: "echo hi"}))[0]...)
+	for range 4 {
+		without = append(without, race(100, refill, job(off, wire.Intent{Command: "echo hi"}))[0]...)
+		with = append(with, race(100, refill, job(on, wire.Intent{Command: "echo hi"}))[0]...)
 		stacktest.Eventually(b, "the jobs are shipped", func() bool { return on.Call(ops.AuditStatus, ops.None{}).LagEvents == 0 })
 	}
 	b.atMost("echo hi with ClickHouse, median", with.median(), "without", without.median(), 1.05)

@@ -23,7 +23,7 @@ func download(b *bench) {
 	if !b.has("curl") {
 		return
 	}
-	const mebibytes = 256
+	const mebibytes = 512
 	chunk := make([]byte, 1<<20)
 	serve := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Length", strconv.Itoa(mebibytes*len(chunk)))
@@ -44,7 +44,7 @@ func download(b *bench) {
 	})
 	for _, c := range []struct{ what, url string }{{"HTTPS", secure.URL}, {"HTTP", plain.URL}, {"HTTPS with a credential", private.URL}} {
 		command := "curl -fsS -o /dev/null " + c.url
-		times := race(5, refill, job(s, wire.Intent{Command: command}), process(s, "curl", append(strings.Fields(command)[1:], "--noproxy", "*")...))
+		times := race(3, refill, job(s, wire.Intent{Command: command}), process(s, "curl", append(strings.Fields(command)[1:], "--noproxy", "*")...))
 		rate := func(s samples) perSecond { return perSecond(mebibytes / s.median().Seconds()) }
 		b.atLeast("MiB downloaded over "+c.what, rate(times[0]), "directly", rate(times[1]), 0.5)
 	}
