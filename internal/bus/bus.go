@@ -17,6 +17,8 @@ const (
 	// Output frames are kept for replay until either bound is reached. Results stay in the ledger.
 	framesMaxAge   = 24 * time.Hour
 	framesMaxBytes = 512 << 20
+	// openTimeout is how long a service that starts waits for a cluster to have a leader.
+	openTimeout = time.Minute
 )
 
 // Bus is one service's view of the shared streams.
@@ -31,25 +33,29 @@ type Bus struct {
 	replicas int
 }
 
-// Open creates whatever is missing, with this many replicas.
+// Open creates whatever is missing, and gives each stream at least this many replicas.
 func Open(ctx context.Context, conn *nats.Conn, replicas int) (*Bus, error) {
 	js, err := jetstream.New(conn)
 	if err != nil {
 		return nil, err
 	}
+	ctx, cancel := context.WithTimeout(ctx, openTimeout)
+	defer cancel()
 	b := &Bus{Conn: conn, JS: js, replicas: replicas}
 	b.Ledger, err = b.stream(ctx, jetstream.StreamConfig{
-		Name: "SLUICE_LEDGER", Subjects: []string{"sluice.ledger.>"}, Replicas: replicas,
+		Name: "SLUICE_LEDGER", Subjects: []string{"sluice.ledger.>"},
 		Discard: jetstream.DiscardNew, DenyDelete: true,
 	})
 	if err != nil {
 		return nil, err
 	}
-	b.Frames, err = b.stream(ctx, jetstream.StreamConfig{
-		Name: "SLUICE_FRAMES", Subjects: []string{"sluice.replies.*.*"}, NoAck: true,
-		MaxAge: framesMaxAge, MaxBytes: framesMaxBytes, PersistMode: jetstream.AsyncPersistMode,
-	})
-	if err != nil {
+	frames := jetstream.StreamConfig{
+		Name: "SLUICE_FRAMES", Subjects: []string{"sluice.replies.*.*"}, NoAck: true, MaxAge: framesMaxAge, MaxBytes: framesMaxBytes,
+	}
+	if replicas <= 1 { // only a single copy can do without fsync
+		frames.PersistMode = jetstream.AsyncPersistMode
+	}
+	if b.Frames, err = b.stream(ctx, frames); err != nil {
 		return nil, err
 	}
 	if b.Control, err = b.bucket(ctx, jetstream.KeyValueConfig{Bucket: "SLUICE_CONTROL"}); err != nil {
@@ -60,29 +66,61 @@ func Open(ctx context.Context, conn *nats.Conn, replicas int) (*Bus, error) {
 }
 
 func (b *Bus) stream(ctx context.Context, config jetstream.StreamConfig) (jetstream.Stream, error) {
-	stream, err := b.JS.Stream(ctx, config.Name)
-	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		stream, err = b.JS.CreateStream(ctx, config)
-	}
+	config.Replicas = b.replicas
+	stream, err := Insist(ctx, func(ctx context.Context) (jetstream.Stream, error) {
+		stream, err := b.JS.Stream(ctx, config.Name)
+		if errors.Is(err, jetstream.ErrStreamNotFound) {
+			return b.JS.CreateStream(ctx, config)
+		}
+		if err != nil || stream.CachedInfo().Config.Replicas >= b.replicas {
+			return stream, err
+		}
+		stored := stream.CachedInfo().Config
+		if stored.PersistMode != jetstream.AsyncPersistMode {
+			stored.Replicas = b.replicas
+			return b.JS.UpdateStream(ctx, stored)
+		}
+		// JetStream cannot copy such a stream, and what it holds was never promised to last.
+		if err := b.JS.DeleteStream(ctx, config.Name); err != nil {
+			return nil, err
+		}
+		return b.JS.CreateStream(ctx, config)
+	})
 	if err != nil {
-		return nil, fmt.Errorf("open the JetStream stream %s: %w", config.Name, err)
+		return nil, fmt.Errorf("open the JetStream stream %s with %d replicas: %w", config.Name, b.replicas, err)
 	}
 	return stream, nil
 }
 
-func (b *Bus) bucket(ctx context.Context, config jetstream.KeyValueConfig) (jetstream.KeyValue, error) {
-	config.Replicas = b.replicas
-	bucket, err := b.JS.KeyValue(ctx, config.Bucket)
-	if errors.Is(err, jetstream.ErrBucketNotFound) {
-		bucket, err = b.JS.CreateKeyValue(ctx, config)
-	}
-	if err != nil {
-		return nil, fmt.Errorf("open the JetStream bucket %s: %w", config.Bucket, err)
-	}
-	return bucket, nil
+// KeySubject is where a bucket's stream stores a key.
+func KeySubject(bucket, key string) string { return "$KV." + bucket + "." + key }
+
+// ChangeSubject is where a key's new value is announced once it is stored. Announcements can be lost.
+func ChangeSubject(bucket, key string) string { return "sluice.changes." + bucket + "." + key }
+
+// BucketStream returns the stream that holds a bucket.
+func (b *Bus) BucketStream(ctx context.Context, bucket string) (jetstream.Stream, error) {
+	return Insist(ctx, func(ctx context.Context) (jetstream.Stream, error) { return b.JS.Stream(ctx, bucketPrefix+bucket) })
 }
 
-// LostRace reports whether a compare-and-set failed because someone else wrote first.
+const bucketPrefix = "KV_"
+
+// bucket makes the stream itself, since the client library's would let a replica that lags answer reads.
+func (b *Bus) bucket(ctx context.Context, config jetstream.KeyValueConfig) (jetstream.KeyValue, error) {
+	keys := KeySubject(config.Bucket, ">")
+	_, err := b.stream(ctx, jetstream.StreamConfig{
+		Name: bucketPrefix + config.Bucket, Subjects: []string{keys}, MaxMsgsPerSubject: 1, MaxAge: config.TTL,
+		Discard: jetstream.DiscardNew, AllowRollup: true, DenyDelete: true,
+		RePublish: &jetstream.RePublish{Source: keys, Destination: ChangeSubject(config.Bucket, ">")},
+	})
+	if err != nil {
+		return nil, err
+	}
+	return Insist(ctx, func(ctx context.Context) (jetstream.KeyValue, error) { return b.JS.KeyValue(ctx, config.Bucket) })
+}
+
+// LostRace reports whether a compare-and-set was refused because someone else wrote first or, on a
+// cluster, is trying to.
 func LostRace(err error) bool {
 	const wrongLastSequenceReplicated = 10164
 	failure, ok := errors.AsType[*jetstream.APIError](err)

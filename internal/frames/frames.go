@@ -67,18 +67,21 @@ func decode(msg *jetstream.RawStreamMsg, err error) (stored, error) {
 	if err != nil {
 		return stored{}, err
 	}
-	frame := stored{data: msg.Data, position: msg.Sequence}
-	return frame, json.Unmarshal(msg.Data, &frame)
+	frame := stored{data: append([]byte{}, msg.Data...), position: msg.Sequence}
+	if json.Unmarshal(msg.Data, &frame) != nil {
+		frame.Seq = 0 // so a replay passes over it
+	}
+	return frame, nil
 }
 
 // LastSeq returns the number of a job's last stored frame, or zero.
 func (f *Frames) LastSeq(ctx context.Context, agent, id string) (uint64, error) {
-	last, err := decode(f.bus.Frames.GetLastMsgForSubject(ctx, wire.ReplySubject(agent, id)))
+	last, err := decode(bus.Last(ctx, f.bus.Frames, wire.ReplySubject(agent, id)))
 	return last.Seq, err
 }
 
 func (f *Frames) from(ctx context.Context, subject string, position uint64) (stored, error) {
-	return decode(f.bus.Frames.GetMsg(ctx, position, jetstream.WithGetMsgSubject(subject)))
+	return decode(bus.Next(ctx, f.bus.Frames, subject, position))
 }
 
 // seek returns the first stored frame numbered seq or higher, by bisection.
@@ -87,7 +90,7 @@ func (f *Frames) seek(ctx context.Context, subject string, seq uint64) (stored, 
 	if err != nil || low.data == nil || low.Seq >= seq {
 		return low, err
 	}
-	found, err := decode(f.bus.Frames.GetLastMsgForSubject(ctx, subject))
+	found, err := decode(bus.Last(ctx, f.bus.Frames, subject))
 	if err != nil || found.Seq < seq {
 		return stored{}, err
 	}

@@ -1,6 +1,7 @@
 package ledger
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json/jsontext"
@@ -19,7 +20,11 @@ const formatVersion = 1
 
 const (
 	attemptTimeout = 3 * time.Second
-	retryDelay     = 200 * time.Millisecond
+	// The pause between attempts doubles from the first to the longest.
+	firstPause   = 2 * time.Millisecond
+	longestPause = 200 * time.Millisecond
+	// maxRefusals in a row, with no winner to be found, mean that the job's events have left the ledger.
+	maxRefusals = 100
 )
 
 var (
@@ -30,6 +35,14 @@ var (
 	// ErrNewer means that a record has a format which this code does not know.
 	ErrNewer = errors.New("it is from a newer Sluice; upgrade this one")
 )
+
+// CheckFormat gives [ErrNewer] for a version of an event or operation that this code does not know.
+func CheckFormat(version int) error {
+	if version > formatVersion {
+		return fmt.Errorf("it has format %d: %w", version, ErrNewer)
+	}
+	return nil
+}
 
 // Ledger reads and appends events. It is safe for concurrent use.
 type Ledger struct {
@@ -51,61 +64,78 @@ func (l *Ledger) Append(ctx context.Context, event *Event) error {
 	if !event.Kind.follows(event.previous) {
 		return fmt.Errorf("job %s cannot go from %q to %q", event.ID, event.previous, event.Kind)
 	}
+	if err := CheckFormat(event.Version); err != nil { // writing it would drop what this code does not know
+		return fmt.Errorf("job %s: %w", event.ID, err)
+	}
 	event.Version, event.Nonce = formatVersion, rand.Text()[:12]
 	data, err := json.Marshal(event, jsontext.AllowInvalidUTF8(true))
 	if err != nil {
 		return err
 	}
-	for unsure := false; ; unsure = true {
-		err := l.attempt(ctx, event, data, unsure)
-		if err == nil || errors.Is(err, ErrLost) {
+	for pause, refusals := firstPause, 0; ; pause = min(2*pause, longestPause) {
+		err := l.attempt(ctx, event, data)
+		switch {
+		case err == nil || errors.Is(err, ErrLost):
 			return err
+		case errors.Is(err, ErrNewer):
+			return errors.Join(ErrLost, err)
+		case !bus.LostRace(err):
+			refusals = 0
+		case refusals == maxRefusals:
+			return ErrLost
+		default:
+			refusals++
 		}
 		select {
 		case <-ctx.Done():
 			return fmt.Errorf("write the ledger: %w", err)
-		case <-time.After(retryDelay):
+		case <-time.After(pause):
 		}
 	}
 }
 
-// attempt publishes once. When unsure, an earlier attempt may have been stored without an ack.
-func (l *Ledger) attempt(ctx context.Context, event *Event, data []byte, unsure bool) error {
+// attempt publishes once. A refusal alone proves nothing: it may be for this very event, whose ack
+// was lost, for a write that the cluster will never commit, or from a leader that has been deposed.
+// Only the stored winner does.
+func (l *Ledger) attempt(ctx context.Context, event *Event, data []byte) error {
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
 	subject := JobSubject(event.Agent, event.ID)
-	ack, err := l.js.Publish(ctx, subject, data, jetstream.WithExpectLastSequencePerSubject(event.Revision))
-	if err == nil {
+	ack, refusal := l.js.Publish(ctx, subject, data, jetstream.WithExpectLastSequencePerSubject(event.Revision))
+	if refusal == nil {
 		event.Revision = ack.Sequence
 		return nil
 	}
-	if !bus.LostRace(err) {
+	if !bus.LostRace(refusal) {
+		return refusal
+	}
+	winner, err := l.next(ctx, subject, event.Revision+1)
+	switch {
+	case errors.Is(err, ErrUnknown):
+		return refusal
+	case err != nil:
 		return err
-	}
-	if !unsure {
-		return ErrLost
-	}
-	winner, err := decode(l.stream.GetMsg(ctx, event.Revision+1, jetstream.WithGetMsgSubject(subject)))
-	if err != nil {
-		return err
-	}
-	if winner.Nonce != event.Nonce {
+	case winner.Nonce != event.Nonce:
 		return ErrLost
 	}
 	event.Revision = winner.Revision
 	return nil
 }
 
+func (l *Ledger) next(ctx context.Context, subject string, from uint64) (Event, error) {
+	return decode(bus.Next(ctx, l.stream, subject, from))
+}
+
 // Last returns a job's state, or [ErrUnknown].
 func (l *Ledger) Last(ctx context.Context, agent, id string) (Event, error) {
-	return decode(l.stream.GetLastMsgForSubject(ctx, JobSubject(agent, id)))
+	return decode(bus.Last(ctx, l.stream, JobSubject(agent, id)))
 }
 
 // History returns those of a job's events that the ledger still holds, in order and without HostOutput, or [ErrUnknown].
 func (l *Ledger) History(ctx context.Context, agent, id string) ([]Event, error) {
 	var events []Event
 	for from := uint64(1); ; {
-		event, err := decode(l.stream.GetMsg(ctx, from, jetstream.WithGetMsgSubject(JobSubject(agent, id))))
+		event, err := l.next(ctx, JobSubject(agent, id), from)
 		if errors.Is(err, ErrUnknown) && len(events) > 0 {
 			return events, nil
 		}
@@ -120,7 +150,7 @@ func (l *Ledger) History(ctx context.Context, agent, id string) ([]Event, error)
 // FirstAppliedAfter returns the next job of the same agent that changed the same workspace.
 func (l *Ledger) FirstAppliedAfter(ctx context.Context, job Event) (Event, error) {
 	for from := job.Revision + 1; ; {
-		event, err := decode(l.stream.GetMsg(ctx, from, jetstream.WithGetMsgSubject(JobSubject(job.Agent, "*"))))
+		event, err := l.next(ctx, JobSubject(job.Agent, "*"), from)
 		if err != nil || event.Applied() && event.Workspace == job.Workspace {
 			return event, err
 		}
@@ -141,10 +171,7 @@ func decode(msg *jetstream.RawStreamMsg, err error) (Event, error) {
 func decodeEvent(data []byte, revision uint64) (Event, error) {
 	event := Event{Revision: revision}
 	err := json.Unmarshal(data, &event)
-	if event.Version > formatVersion {
-		return Event{}, fmt.Errorf("ledger event %d has format %d: %w", revision, event.Version, ErrNewer)
-	}
-	if err != nil {
+	if err = cmp.Or(CheckFormat(event.Version), err); err != nil {
 		return Event{}, fmt.Errorf("ledger event %d: %w", revision, err)
 	}
 	return event, nil

@@ -14,7 +14,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sluice/sluice/internal/bus"
@@ -89,7 +88,7 @@ type Registry struct {
 	// Changed receives after any table has changed. It serves one reader.
 	Changed chan struct{}
 
-	conn     *nats.Conn
+	bus      *bus.Bus
 	control  jetstream.KeyValue
 	policies *Table[PolicySource]
 	compiled compiledPolicy
@@ -100,7 +99,7 @@ type Registry struct {
 
 // Open loads the registry and keeps it current until Close.
 func Open(ctx context.Context, b *bus.Bus, log *slog.Logger) (*Registry, error) {
-	r := &Registry{Changed: make(chan struct{}, 1), conn: b.Conn, control: b.Control, log: log}
+	r := &Registry{Changed: make(chan struct{}, 1), bus: b, control: b.Control, log: log}
 	var watching context.Context
 	watching, r.stop = context.WithCancel(context.Background())
 	defer context.AfterFunc(ctx, r.stop)()
@@ -184,7 +183,7 @@ func modify[T any](ctx context.Context, bucket jetstream.KeyValue, key string, c
 	for {
 		var value T
 		var revision uint64
-		entry, err := bucket.Get(ctx, key)
+		entry, err := bus.Insist(ctx, func(ctx context.Context) (jetstream.KeyValueEntry, error) { return bucket.Get(ctx, key) })
 		if err == nil {
 			revision, err = entry.Revision(), json.Unmarshal(entry.Value(), &value)
 		}

@@ -8,22 +8,40 @@ import (
 	"iter"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sluice/sluice/internal/bus"
+)
+
+const (
+	// refreshInterval bounds how long a table misses a change whose announcement was lost.
+	refreshInterval = 2 * time.Second
+	// operationHeader is set on a bucket's message that removes its key.
+	operationHeader = "KV-Operation"
 )
 
 // Table mirrors the keys under one prefix of a bucket, so that reading costs no round trip.
 // It sees its own writes at once, and others' within moments.
+//
+// It uses no JetStream watcher, which lives on one server and goes blind when that one stops.
 type Table[T any] struct {
-	bucket  jetstream.KeyValue
-	prefix  string
+	bucket jetstream.KeyValue
+	stream jetstream.Stream
+	prefix string
+	// subject is the prefix as the stream spells it.
+	subject string
 	changed func()
 
 	mu   sync.RWMutex
 	rows map[string]row[T]
+	// through is the revision up to which no change has been missed.
+	through uint64
 }
 
 type row[T any] struct {
@@ -34,69 +52,60 @@ type row[T any] struct {
 
 // watch loads the table, then keeps it current until ctx ends.
 func watch[T any](ctx context.Context, r *Registry, bucket jetstream.KeyValue, prefix string) (*Table[T], error) {
-	t := &Table[T]{bucket: bucket, prefix: prefix + ".", changed: r.notify, rows: map[string]row[T]{}}
-	reconnected := r.conn.StatusChanged(nats.CONNECTED)
-	watcher, err := bucket.Watch(ctx, t.prefix+">")
-	if err == nil {
-		err = t.load(watcher)
-	}
+	stream, err := r.bus.BucketStream(ctx, bucket.Bucket())
 	if err != nil {
-		r.conn.RemoveStatusListener(reconnected)
-		return nil, fmt.Errorf("watch %s: %w", prefix, err)
+		return nil, err
 	}
+	prefix += "."
+	t := &Table[T]{
+		bucket: bucket, stream: stream, prefix: prefix, subject: bus.KeySubject(bucket.Bucket(), prefix),
+		changed: r.notify, rows: map[string]row[T]{},
+	}
+	changes, err := r.bus.Conn.Subscribe(bus.ChangeSubject(bucket.Bucket(), prefix+">"), func(msg *nats.Msg) {
+		revision, _ := strconv.ParseUint(msg.Header.Get(jetstream.SequenceHeader), 10, 64) // revision 0 changes nothing
+		change := &jetstream.RawStreamMsg{Subject: msg.Header.Get(jetstream.SubjectHeader), Sequence: revision, Header: msg.Header, Data: msg.Data}
+		if err := t.absorb(change, revision); err != nil {
+			r.log.Error("ignored a registry entry", "error", err)
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err := t.Refresh(ctx); err != nil {
+		return nil, errors.Join(err, changes.Unsubscribe())
+	}
+	reconnected := r.bus.Conn.StatusChanged(nats.CONNECTED)
 	r.watchers.Go(func() {
-		defer r.conn.RemoveStatusListener(reconnected)
-		for {
+		defer changes.Unsubscribe() //nolint:errcheck // fails only if the connection is gone
+		defer r.bus.Conn.RemoveStatusListener(reconnected)
+		for ticks := time.Tick(refreshInterval); ; {
 			select {
-			case entry, open := <-watcher.Updates():
-				if !open {
-					return
-				}
-				if entry == nil { // the end of what was stored
-					continue
-				}
-				if err := t.absorb(entry); err != nil {
-					r.log.Error("ignored a registry entry", "error", err)
-				}
+			case <-ctx.Done():
+				return
 			case <-reconnected:
-				// A restarted server has forgotten the watcher, which would take many seconds to find that out.
-				if fresh, err := bucket.Watch(ctx, t.prefix+">"); err == nil {
-					go discard(watcher)
-					watcher = fresh
-				}
+			case <-ticks:
 			}
+			_ = t.Refresh(ctx) // or the next one does
 		}
 	})
 	return t, nil
 }
 
-// discard stops a watcher, which ends only once its updates have been taken.
-func discard(watcher jetstream.KeyWatcher) {
-	_ = watcher.Stop() // the server may not know it
-	for range watcher.Updates() {
-	}
-}
-
-func (t *Table[T]) load(watcher jetstream.KeyWatcher) error {
-	for entry := range watcher.Updates() {
-		if entry == nil { // the end of what was stored
-			return nil
-		}
-		if err := t.absorb(entry); err != nil {
-			return err
-		}
-	}
-	return errors.New("the connection closed while the registry was being read")
-}
-
-func (t *Table[T]) absorb(entry jetstream.KeyValueEntry) error {
-	next := row[T]{revision: entry.Revision(), deleted: entry.Operation() != jetstream.KeyValuePut}
+// absorb takes in a change that is known to be the table's first from revision first on.
+func (t *Table[T]) absorb(change *jetstream.RawStreamMsg, first uint64) error {
+	name := strings.TrimPrefix(change.Subject, t.subject)
+	next := row[T]{revision: change.Sequence, deleted: change.Header.Get(operationHeader) != ""}
 	if !next.deleted {
-		if err := json.Unmarshal(entry.Value(), &next.value); err != nil {
-			return fmt.Errorf("%s: %w", entry.Key(), err)
+		if err := json.Unmarshal(change.Data, &next.value); err != nil {
+			return fmt.Errorf("read the registry's %s%s: %w", t.prefix, name, err)
 		}
 	}
-	t.set(strings.TrimPrefix(entry.Key(), t.prefix), next)
+	t.set(name, next)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if first <= t.through+1 {
+		t.through = max(t.through, change.Sequence)
+	}
 	return nil
 }
 
@@ -142,22 +151,32 @@ func (t *Table[T]) Values() []T {
 
 // Refresh catches up with the bucket, for when a stale answer would do harm.
 func (t *Table[T]) Refresh(ctx context.Context) error {
-	watcher, err := t.bucket.Watch(ctx, t.prefix+">")
-	if err != nil {
-		return err
+	t.mu.RLock()
+	from := t.through + 1
+	t.mu.RUnlock()
+	for {
+		change, err := bus.Next(ctx, t.stream, t.subject+">", from)
+		if errors.Is(err, jetstream.ErrMsgNotFound) {
+			return nil
+		}
+		if err != nil {
+			return fmt.Errorf("read the registry: %w", err)
+		}
+		if err := t.absorb(change, from); err != nil {
+			return err
+		}
+		from = change.Sequence + 1
 	}
-	defer watcher.Stop() //nolint:errcheck // the server also drops an unused watcher
-	return t.load(watcher)
 }
 
 // Fetch is [Table.Get] from the bucket itself.
 func (t *Table[T]) Fetch(ctx context.Context, name string) (value T, found bool, err error) {
-	entry, err := t.bucket.Get(ctx, t.prefix+name)
-	if errors.Is(err, jetstream.ErrKeyNotFound) {
+	change, err := bus.Last(ctx, t.stream, t.subject+name)
+	if errors.Is(err, jetstream.ErrMsgNotFound) {
 		return value, false, nil
 	}
 	if err == nil {
-		err = t.absorb(entry)
+		err = t.absorb(change, change.Sequence)
 	}
 	value, found = t.Get(name)
 	return value, found, err
@@ -169,7 +188,7 @@ func (t *Table[T]) Put(ctx context.Context, name string, value T) error {
 	if err != nil {
 		return err
 	}
-	revision, err := t.bucket.Put(ctx, t.prefix+name, data)
+	revision, err := bus.Insist(ctx, func(ctx context.Context) (uint64, error) { return t.bucket.Put(ctx, t.prefix+name, data) })
 	if err == nil {
 		t.set(name, row[T]{value: value, revision: revision})
 	}
