@@ -2,6 +2,7 @@
 package embedded
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -11,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -18,17 +20,26 @@ import (
 	"github.com/sluice/sluice/internal/keyring"
 )
 
-const startTimeout = 5 * time.Minute
+const (
+	startTimeout = 5 * time.Minute
+	// noStoreLimit turns off JetStream's own limit, three quarters of the free space, which keeps
+	// streams from opening on a disk that is nearly full.
+	noStoreLimit = 1 << 60
+)
 
 // Server is a running nats-server whose users are those of a keyring.
 type Server struct {
-	*server.Server
 	keys keyring.Keyring
 	host string
 	port int
 	sync bool
+	log  *logger
 
-	reloading sync.Mutex
+	// changing is held while the server is reloaded or replaced.
+	changing sync.Mutex
+	current  atomic.Pointer[server.Server]
+	stop     context.CancelFunc
+	mending  sync.WaitGroup
 }
 
 // Start serves on listen and points the keyring's contexts at it. With port 0 it prefers the
@@ -38,34 +49,59 @@ func Start(keys keyring.Keyring, listen string, syncAlways bool, log *slog.Logge
 	if err != nil {
 		return nil, err
 	}
-	s := &Server{keys: keys, host: address.IP.String(), port: address.Port, sync: syncAlways}
+	s := &Server{
+		keys: keys, host: address.IP.String(), port: address.Port, sync: syncAlways,
+		log: &logger{log: log.With("component", "nats"), fatal: make(chan error, 1), unwritten: make(chan struct{}, 1)},
+	}
 	if err := keys.Init(s.URL()); err != nil {
 		return nil, err
 	}
+	if err := s.start(); err != nil {
+		return nil, err
+	}
+	var ctx context.Context
+	ctx, s.stop = context.WithCancel(context.Background())
+	s.mending.Go(func() { s.mend(ctx) })
+	return s, nil
+}
+
+func (s *Server) start() error {
 	options, err := s.options()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	if s.Server, err = server.NewServer(options); err != nil {
-		return nil, err
+	started, err := server.NewServer(options)
+	if err != nil {
+		return err
 	}
-	logger := &logger{log: log.With("component", "nats"), fatal: make(chan error, 1)}
-	s.SetLogger(logger, false, false)
-	s.Start()
+	started.SetLogger(s.log, false, false)
+	started.Start()
 	for deadline := time.Now().Add(startTimeout); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
 		select {
-		case err := <-logger.fatal:
-			s.Close()
-			return nil, fmt.Errorf("start NATS: %w", err)
+		case err := <-s.log.fatal:
+			shutDown(started)
+			return fmt.Errorf("start NATS: %w", err)
 		default:
 		}
-		if s.Addr() != nil {
-			return s, nil
+		if started.Addr() != nil {
+			s.current.Store(started)
+			return nil
 		}
 	}
-	s.Close()
-	return nil, errors.New("NATS did not start in time")
+	shutDown(started)
+	return errors.New("NATS did not start in time")
 }
+
+func shutDown(running *server.Server) {
+	running.Shutdown()
+	running.WaitForShutdown()
+}
+
+// Running reports whether the server takes connections.
+func (s *Server) Running() bool { return s.current.Load().Running() }
+
+// InProcessConn connects without the network.
+func (s *Server) InProcessConn() (net.Conn, error) { return s.current.Load().InProcessConn() }
 
 // URL is where a client on this machine connects.
 func (s *Server) URL() string {
@@ -78,19 +114,20 @@ func (s *Server) URL() string {
 
 // ReloadUsers admits users added to the keyring and disconnects removed ones.
 func (s *Server) ReloadUsers() error {
-	s.reloading.Lock()
-	defer s.reloading.Unlock()
+	s.changing.Lock()
+	defer s.changing.Unlock()
 	options, err := s.options()
 	if err != nil {
 		return err
 	}
-	return s.ReloadOptions(options)
+	return s.current.Load().ReloadOptions(options)
 }
 
 // Close stops the server and waits until its store is flushed.
 func (s *Server) Close() {
-	s.Shutdown()
-	s.WaitForShutdown()
+	s.stop()
+	s.mending.Wait()
+	shutDown(s.current.Load())
 }
 
 func (s *Server) options() (*server.Options, error) {
@@ -104,11 +141,14 @@ func (s *Server) options() (*server.Options, error) {
 	}
 	options.Host, options.Port = s.host, s.port
 	options.ServerName = "sluice"
-	options.JetStream, options.StoreDir = true, filepath.Join(s.keys.State, "nats")
+	options.JetStream, options.StoreDir = true, s.storeDir()
+	options.JetStreamMaxStore = noStoreLimit
 	options.SyncAlways = s.sync
 	options.NoSigs, options.NoLog = true, true
 	return options, nil
 }
+
+func (s *Server) storeDir() string { return filepath.Join(s.keys.State, "nats") }
 
 func freeAddress(keys keyring.Keyring, listen string) (*net.TCPAddr, error) {
 	host, port, err := net.SplitHostPort(listen)
@@ -137,12 +177,24 @@ func probe(address string) (*net.TCPAddr, error) {
 type logger struct {
 	log   *slog.Logger
 	fatal chan error
+	// unwritten receives when a stream has failed to store something.
+	unwritten chan struct{}
 }
 
-func (*logger) Noticef(string, ...any)           {}
-func (*logger) Debugf(string, ...any)            {}
-func (*logger) Tracef(string, ...any)            {}
-func (l *logger) Errorf(format string, v ...any) { l.log.Error(fmt.Sprintf(format, v...)) }
+func (*logger) Noticef(string, ...any) {}
+func (*logger) Debugf(string, ...any)  {}
+func (*logger) Tracef(string, ...any)  {}
+
+func (l *logger) Errorf(format string, v ...any) {
+	line := fmt.Sprintf(format, v...)
+	l.log.Error(line)
+	if stopsStoring(line) {
+		select {
+		case l.unwritten <- struct{}{}:
+		default:
+		}
+	}
+}
 
 func (l *logger) Warnf(format string, v ...any) {
 	// The passwords are random and stay in private files, so hashing them would add nothing.
