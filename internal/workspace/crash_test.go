@@ -103,8 +103,11 @@ func TestKillAtEveryPointLeavesAllOrNothing(t *testing.T) {
 		plain := f.plainCopy("plain")
 		f.ask(request{Dir: plain, Script: crashScript})
 		whole := f.snapshotOf(plain).roughly()
-		halfDone := 0
-		for nth, killed := 1, true; killed; nth++ {
+		halfDone, stride := 0, 5
+		if *thorough {
+			stride = 1
+		}
+		for nth, killed := 1, true; killed; nth += stride {
 			r := f.begin().command(crashScript)
 			txn := r.stage()
 			check(t, txn.Hold())
@@ -137,7 +140,7 @@ func TestKillAtEveryPointLeavesAllOrNothing(t *testing.T) {
 			sameTree(t, f.snapshot(), first)
 			equal(t, len(f.Pending()), 0)
 		}
-		if halfDone < 5 {
+		if halfDone*stride < 5 {
 			t.Fatalf("only %d kills landed inside Apply", halfDone)
 		}
 	})

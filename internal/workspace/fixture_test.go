@@ -33,8 +33,12 @@ type layout struct{ state, workspace, both string }
 
 // eachLayout runs a test with the state on the workspace's file system, and on another.
 func eachLayout(t *testing.T, test func(t *testing.T, where layout)) {
-	t.Run("together", func(t *testing.T) { test(t, layout{}) })
-	t.Run("apart", func(t *testing.T) { test(t, layout{state: "256m"}) })
+	both := "512m" // a disk makes them many times slower
+	if *thorough {
+		both = ""
+	}
+	t.Run("together", func(t *testing.T) { test(t, layout{both: both}) })
+	t.Run("apart", func(t *testing.T) { test(t, layout{both: both, state: "256m"}) })
 }
 
 func newFixture(t testing.TB, where layout, setup string) *fixture {

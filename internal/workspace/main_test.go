@@ -91,7 +91,7 @@ func TestWholeSuiteUnprivileged(t *testing.T) {
 		t.Skip("this run is the unprivileged one")
 	}
 	t.Parallel()
-	cmd := suiteCommand(otherUser, otherUser, "-test.skip="+t.Name(), "-seeds="+strconv.Itoa(*seeds))
+	cmd := suiteCommand(otherUser, otherUser, "-test.skip="+t.Name(), "-seeds="+strconv.Itoa(*seeds), "-thorough="+strconv.FormatBool(*thorough))
 	if pattern := flag.Lookup("unprivileged").Value.String(); pattern != "" {
 		cmd.Args = append(cmd.Args, "-test.run="+pattern)
 	}
@@ -106,6 +106,8 @@ func TestWholeSuiteUnprivileged(t *testing.T) {
 		t.Fatalf("%v\n%s", err, out)
 	}
 }
+
+var thorough = flag.Bool("thorough", false, "work on a disk, and try every point of a commit to crash at")
 
 var _ = flag.String("unprivileged", "", "the tests that the unprivileged suite runs")
 

@@ -18,7 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-var seeds = flag.Int("seeds", 6, "how many random histories to try")
+var seeds = flag.Int("seeds", 2, "how many random histories to try")
 
 // randomOperations depends only on the seed and on what the tree holds. An operation that makes
 // no sense for its path fails, alike on every copy.
@@ -120,6 +120,7 @@ func (f *fixture) applyPatch(dir, patch string) snapshot {
 
 func TestRandomJobsMatchAPlainCopyAndUndo(t *testing.T) {
 	eachLayout(t, func(t *testing.T, where layout) {
+		where.both = "" // this one always meets a real disk
 		for seed := range uint64(*seeds) {
 			t.Run(fmt.Sprint(seed), func(t *testing.T) { randomHistory(newFixture(t, where, ""), 100*(seed+1)) })
 		}
