@@ -1,7 +1,7 @@
 package docker
 
 import (
-	"flag"
+	"cmp"
 	"fmt"
 	"net"
 	"os"
@@ -17,6 +17,7 @@ import (
 	"github.com/sluice/sluice/internal/sandbox/docker/dockertest"
 	"github.com/sluice/sluice/internal/sandbox/docker/supervisor"
 	"github.com/sluice/sluice/internal/sandbox/guest"
+	"github.com/sluice/sluice/internal/sandbox/loopback"
 	"github.com/sluice/sluice/internal/sandbox/native"
 	"github.com/sluice/sluice/internal/sandbox/sandboxtest"
 	"github.com/sluice/sluice/internal/stacktest"
@@ -63,7 +64,7 @@ func shared(t testing.TB) string {
 }
 
 func suiteFor(runtime string) sandboxtest.Suite {
-	return sandboxtest.Suite{TextPaths: true, Slow: true, New: func(t testing.TB, hidden []string) sandbox.Backend {
+	return sandboxtest.Suite{TextPaths: true, New: func(t testing.TB, hidden []string) sandbox.Backend {
 		b, err := New(t.Context(), Options{Host: shared(t), Runtime: runtime, Dir: t.TempDir(), Hidden: hidden, Environ: os.Environ()})
 		if err != nil {
 			t.Fatal(err)
@@ -78,23 +79,34 @@ func fixture(t testing.TB) *sandboxtest.Fixture {
 	return f
 }
 
-func TestConformance(t *testing.T) { suiteFor("").Run(t) }
+// A container is slow to start. Unless everyVariable is set, each set-up gets only the cases in which
+// it could differ from the native backend, or from the set-up before it.
+const everyVariable, casesVariable = "SLUICE_TEST_EVERY", "SLUICE_TEST_CASES"
 
-// again runs the suite as another user: all of it with -every, or else the cases in which users differ.
-func again(t *testing.T, id int, host, cases string) {
-	pattern := "TestConformance/(isolation|workspace|limits)/^(" + cases + ")"
-	if *every {
-		pattern = "TestConformance"
+const usualCases = `isolation/identity,isolation/not the host,isolation/read-only,isolation/only its own,isolation/no capabilities,` +
+	`isolation/no stray,isolation/host FIFO,isolation/host sockets,isolation/hidden file,workspace/writes go,workspace/a folder,workspace/no symlink,` +
+	`limits/memory,limits/tasks,limits/cpu,limits/tmp,lifecycle/timeout,lifecycle/cancel,lifecycle/close while,lifecycle/input that,` +
+	`portals/each side,home/planted,process/signals,process/ports,process/terminal,live/var tmp,live/events,` +
+	`bash/streams,bash/signal state,bash/umask,bash/binary input,bash/parameters`
+
+func TestConformance(t *testing.T) {
+	t.Parallel()
+	s := suiteFor("")
+	if os.Getenv(everyVariable) == "" {
+		s.Only = strings.Split(cmp.Or(os.Getenv(casesVariable), usualCases), ",")
 	}
-	sandboxtest.As(t, id, pattern, dockertest.HostVariable+"="+host)
+	s.Run(t)
 }
 
-var every = flag.Bool("every", false, "run the whole suite for each kind of worker and daemon")
+// again runs cases of the suite as another user.
+func again(t *testing.T, id int, host string, cases ...string) {
+	sandboxtest.As(t, id, "TestConformance", dockertest.HostVariable+"="+host, casesVariable+"="+strings.Join(cases, ","))
+}
 
 func TestWithoutRoot(t *testing.T) {
 	t.Parallel()
 	needOwnDaemon(t)
-	again(t, sandboxtest.UnprivilegedID, shared(t), "identity|writes_go|cache|a_folder")
+	again(t, sandboxtest.UnprivilegedID, shared(t), "isolation/identity", "workspace/writes go", "live/var tmp")
 }
 
 func TestRootless(t *testing.T) {
@@ -104,7 +116,8 @@ func TestRootless(t *testing.T) {
 	if err != nil {
 		testenv.Unavailable(t, err.Error())
 	}
-	again(t, id, dockertest.Start(t, id).Host, "identity|no_capab|not_the_host|writes_go|a_folder|memory|tasks|cpu")
+	again(t, id, dockertest.Start(t, id).Host, "isolation/no capabilities", "isolation/not the host", "workspace/writes go", "limits/tasks",
+		"process/terminal", "live/var tmp")
 }
 
 func TestRootServesAnotherOwner(t *testing.T) {
@@ -127,8 +140,30 @@ func TestRelayed(t *testing.T) {
 		b.(*Backend).relay = true
 		return b
 	}
+	if os.Getenv(everyVariable) == "" {
+		s.Only = []string{"portals/each side", "loopback/with a portal"}
+	}
 	t.Run("portals", s.Portals)
 	t.Run("loopback", s.Loopback)
+}
+
+func TestSessionWithANativeSandbox(t *testing.T) {
+	t.Parallel()
+	own, err := native.New(native.Options{Environ: os.Environ()})
+	f := fixture(t).WithHome()
+	f.Must(err)
+	t.Cleanup(func() { f.Must(own.Close()) })
+	var lo loopback.Loopback
+	f.Spec.Loopback = "session"
+	container := f.Start(sandbox.Command{Script: "echo one >~/a; echo ready; read; until " + sandboxtest.Call("127.0.0.1", 4001) +
+		"; do sleep .01; done; cat /tmp/b; echo >>/tmp/b"}, &lo)
+	container.Says("ready")
+	f.Backend = own
+	f.Expect("cat ~/a; echo two >/tmp/b; echo >>~/a", "one\n")
+	f.Serve(&lo, nil, "[::1]:4001")
+	container.Type("")
+	container.Says("3", "two")
+	container.Ends(0)
 }
 
 func TestGvisor(t *testing.T) {

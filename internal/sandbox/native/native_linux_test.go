@@ -57,11 +57,22 @@ func fixture(t testing.TB) *sandboxtest.Fixture {
 	return f
 }
 
-func TestConformance(t *testing.T) { defaultSuite().Run(t) }
+// rerunVariable marks the run without root, which leaves out most of the comparison with bash.
+const rerunVariable = "SLUICE_TEST_RERUN"
+
+func TestConformance(t *testing.T) {
+	s := defaultSuite()
+	if os.Getenv(rerunVariable) != "" {
+		s.Only = []string{"isolation/", "workspace/", "limits/", "lifecycle/", "portals/", "home/", "process/", "loopback/", "live/", "bash/s", "bash/device"}
+	}
+	s.Run(t)
+}
 
 func TestOlderLandlock(t *testing.T) {
 	for _, version := range []int{0, confine.LandlockSockets - 1} {
-		t.Run(fmt.Sprint(version), suite(version).Isolation)
+		s := suite(version)
+		s.Only = []string{"isolation/host ", "isolation/read-only", "isolation/hidden file", "isolation/profile", "live/var tmp"}
+		t.Run(fmt.Sprint(version), s.Run)
 	}
 }
 
@@ -71,8 +82,10 @@ func TestRootServesAnotherOwner(t *testing.T) {
 	}
 	s := defaultSuite()
 	s.Owner = sandboxtest.UnprivilegedID
-	t.Run("isolation", s.Isolation)
-	t.Run("workspace", s.Workspace)
+	s.Only = []string{"isolation/identity", "isolation/not the host", "isolation/host ", "workspace/", "home/", "process/terminal", "live/var tmp"}
+	s.Run(t)
 }
 
-func TestWithoutRoot(t *testing.T) { sandboxtest.AsUnprivileged(t, ".") }
+func TestWithoutRoot(t *testing.T) {
+	sandboxtest.As(t, sandboxtest.UnprivilegedID, "Conformance|Zygote|Leaks|Leaves|Refused|Diagnose|Blocked|RenameFolder|RenameStops|Git|InHome|Filter", rerunVariable+"=1")
+}

@@ -82,7 +82,7 @@ func (s Suite) Bash(t *testing.T) {
 		}
 	}
 	for name, script := range scripts() {
-		if same(name, sandbox.Command{Script: script}); !s.Slow {
+		if same(name, sandbox.Command{Script: script}); s.Only == nil {
 			same(name+" in a long script", sandbox.Command{Script: strings.Repeat(" ", 5000) + script})
 		}
 	}

@@ -20,13 +20,13 @@ import (
 
 // Isolation checks what a command is and what it cannot reach.
 func (s Suite) Isolation(t *testing.T) {
-	t.Run("no host environment", func(t *testing.T) {
+	s.alone(t, "no host environment", func(t *testing.T) {
 		t.Setenv("HOST_ONLY", "marker")
 		f := s.Fixture(t)
 		f.Backend = s.Open(t)
 		f.Expect(`! { env; cat /proc/*/environ; } | grep -a HOST_ONLY`, "")
 	})
-	t.Run("no trace of another job's network", func(t *testing.T) {
+	s.alone(t, "no trace of another job's network", func(t *testing.T) {
 		f := s.Fixture(t)
 		f.Backend = s.Open(t)
 		const trace = `grep -E 'lo:.*[1-9]' /proc/net/dev; tail -n +2 /proc/net/tcp; test ! -w /proc/sys/net/ipv4/ip_default_ttl`
@@ -41,8 +41,8 @@ func (s Suite) Isolation(t *testing.T) {
 			t.Errorf("two sandboxes gave %#v, %v and %#v, %v", a, errA, b, errB)
 		}
 	})
-	t.Run("hidden paths", s.hiddenPaths)
-	t.Run("hidden file replaced", s.hiddenFileReplaced)
+	s.alone(t, "hidden paths", s.hiddenPaths)
+	s.alone(t, "hidden file replaced", s.hiddenFileReplaced)
 	s.each(t, cases{
 		"identity": func(t *testing.T, f *Fixture) {
 			uid, gid := guest.ID(cmp.Or(s.Owner, os.Geteuid())), guest.ID(cmp.Or(s.Owner, os.Getegid()))
@@ -56,10 +56,7 @@ func (s Suite) Isolation(t *testing.T) {
 			f.Expect(`test ! -O /usr && test ! -r /etc/shadow && test ! -w /proc/sys/kernel/core_pattern`, "")
 		},
 		"read-only root": func(t *testing.T, f *Fixture) {
-			for _, dir := range []string{"/", "/etc", "/usr", "/dev", "/home", "/workspace"} {
-				f.Refused("mkdir " + dir + "/sluice-test")
-			}
-			f.Refused("touch /etc/passwd")
+			f.Refused("for dir in / /etc /usr /dev /home /workspace; do mkdir $dir/sluice-test && exit; done; touch /etc/passwd")
 			places := "/tmp /var/tmp ~ /dev/shm"
 			if strings.Contains(os.Getenv("PATH"), "/var/tmp/") { // a toolchain there takes the place of the link
 				places = "/tmp ~ /dev/shm"
@@ -124,11 +121,10 @@ func (s Suite) Isolation(t *testing.T) {
 				}
 			}
 			f.Views(func() {
-				f.Expect("test -S stream && test -S dgram", "")
-				for _, dir := range []string{sandbox.WorkspaceDir, f.Spec.Workspace} {
-					f.Refused(`perl -MSocket -e 'socket S, AF_UNIX, SOCK_STREAM, 0 and connect S, pack_sockaddr_un shift or die' ` + dir + "/stream")
-					f.Refused(`perl -MSocket -e 'socketpair S, T, AF_UNIX, SOCK_DGRAM, 0 and send S, "x", 0, pack_sockaddr_un shift or die' ` + dir + "/dgram")
-				}
+				f.Expect(`test -S stream && test -S dgram && perl -MSocket -e 'for (@ARGV) {
+					socket S, AF_UNIX, SOCK_STREAM, 0 and connect S, pack_sockaddr_un "$_/stream" and print "connected in $_\n";
+					socketpair S, T, AF_UNIX, SOCK_DGRAM, 0 and send S, "x", 0, pack_sockaddr_un "$_/dgram" and print "sent in $_\n";
+				}' /workspace `+f.Spec.Workspace, "")
 			})
 			f.Expect(`perl -MIO::Socket::UNIX -e '$s = IO::Socket::UNIX->new(Local => "/tmp/s", Listen => 1) and IO::Socket::UNIX->new("/tmp/s") or die'`, "")
 		},

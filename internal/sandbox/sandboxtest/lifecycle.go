@@ -59,7 +59,7 @@ func (s Suite) Lifecycle(t *testing.T) {
 		return exit, err
 	}
 
-	t.Run("closing the backend", func(t *testing.T) {
+	s.alone(t, "closing the backend", func(t *testing.T) {
 		f := s.Fixture(t)
 		f.Backend = s.Open(t)
 		idle := f.Prepare()

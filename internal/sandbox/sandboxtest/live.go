@@ -46,7 +46,7 @@ func (j *Job) answers(script, want string) {
 // Live checks the workspace of a background job. Under /tmp, a backend may have to show it in another way.
 func (s Suite) Live(t *testing.T) {
 	for _, parent := range []string{"/var/tmp", "/tmp"} {
-		t.Run(strings.ReplaceAll(parent[1:], "/", " "), func(t *testing.T) {
+		s.alone(t, strings.ReplaceAll(parent[1:], "/", " "), func(t *testing.T) {
 			t.Parallel()
 			f := s.Fixture(t)
 			f.Spec.Workspace, f.Spec.AtOwnPath = f.Dir(parent), true
@@ -64,7 +64,7 @@ func (s Suite) Live(t *testing.T) {
 			liveSecrets(f, j)
 		})
 	}
-	t.Run("events", func(t *testing.T) {
+	s.alone(t, "events", func(t *testing.T) {
 		t.Parallel()
 		testenv.Need(t, "node")
 		f := s.Fixture(t)
@@ -85,7 +85,16 @@ func (s Suite) Live(t *testing.T) {
 		f.Write("edited", "in place")
 		sees("edited edited")
 	})
-	t.Run("bad scratch folders", func(t *testing.T) {
+	s.alone(t, "a copy that grows too large", func(t *testing.T) {
+		f := s.Fixture(t)
+		f.Backend, f.Spec.Profile.Writes = s.Open(t), 1000
+		box := f.Live().Prepare()
+		f.Replace("added", strings.Repeat("x", 1001))
+		if _, err := f.RunIn(box, sandbox.Command{Script: "sleep 300"}); err == nil || !strings.Contains(err.Error(), "added") {
+			t.Errorf("got %v", err)
+		}
+	})
+	s.alone(t, "bad scratch folders", func(t *testing.T) {
 		f := s.Fixture(t)
 		f.Backend = s.Open(t)
 		for _, dir := range []string{"", ".", "a/..", "../a", "/a"} {

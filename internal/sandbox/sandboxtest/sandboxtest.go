@@ -8,8 +8,10 @@ package sandboxtest
 import (
 	"cmp"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -28,9 +30,9 @@ type Suite struct {
 	Owner int
 	// TextPaths is set for a backend that refuses paths that are not UTF-8.
 	TextPaths bool
-	// Slow is set for a backend whose sandboxes take long to build. It gets each script that is
-	// compared with bash in one length, and not two.
-	Slow bool
+	// Only, if set, picks cases by the start of their names, as in "limits/memory". Those of bash are
+	// then run in one length, and a workspace is shown in two ways and not four.
+	Only []string
 }
 
 // Run runs the whole suite.
@@ -51,6 +53,9 @@ type cases map[string]func(t *testing.T, f *Fixture)
 
 // each runs cases side by side, on one backend and each in a new workspace.
 func (s Suite) each(t *testing.T, all cases) {
+	if maps.DeleteFunc(all, func(name string, _ func(*testing.T, *Fixture)) bool { return !s.picks(t, name) }); len(all) == 0 {
+		return
+	}
 	backend := s.Open(t)
 	for name, test := range all {
 		t.Run(name, func(t *testing.T) {
@@ -60,6 +65,18 @@ func (s Suite) each(t *testing.T, all cases) {
 			test(t, f)
 		})
 	}
+}
+
+// alone runs a case that makes its own backend.
+func (s Suite) alone(t *testing.T, name string, test func(t *testing.T)) {
+	if s.picks(t, name) {
+		t.Run(name, test)
+	}
+}
+
+func (s Suite) picks(t *testing.T, name string) bool {
+	name = filepath.Base(t.Name()) + "/" + name
+	return s.Only == nil || slices.ContainsFunc(s.Only, func(start string) bool { return strings.HasPrefix(name, start) })
 }
 
 // Open returns a backend that is closed with the test.
@@ -80,13 +97,14 @@ type Fixture struct {
 
 	t     testing.TB
 	owner int
+	brief bool
 	// mounted is the last upper layer that a sandbox had.
 	mounted string
 }
 
 // Fixture returns an empty, read-only workspace. The caller sets its Backend.
 func (s Suite) Fixture(t testing.TB) *Fixture {
-	f := &Fixture{t: t, owner: s.Owner}
+	f := &Fixture{t: t, owner: s.Owner, brief: s.Only != nil}
 	f.Spec = sandbox.Spec{
 		Workspace: f.Dir(""),
 		Profile:   sandbox.Profile{Name: "test", Memory: 2 << 30, CPU: 2, Tasks: 512, Tmp: 1 << 30, Writes: 10 << 30},
@@ -169,9 +187,13 @@ func (f *Fixture) Writable() *Fixture {
 func (f *Fixture) Views(test func()) {
 	for _, f.Spec.AtOwnPath = range []bool{false, true} {
 		f.Spec.Upper, f.Spec.Work = "", ""
-		test()
-		f.Writable()
-		test()
+		if !f.brief || f.Spec.AtOwnPath {
+			test()
+		}
+		if !f.brief || !f.Spec.AtOwnPath {
+			f.Writable()
+			test()
+		}
 	}
 }
 

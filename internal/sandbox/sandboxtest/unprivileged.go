@@ -15,10 +15,7 @@ import (
 // UnprivilegedID is a user and group id that no account is expected to have.
 const UnprivilegedID = 54321
 
-// AsUnprivileged runs the tests that match pattern again, in a process that is not root.
-func AsUnprivileged(t *testing.T, pattern string) { As(t, UnprivilegedID, pattern) }
-
-// As is [AsUnprivileged] for a given user and group, with more in its environment.
+// As runs the tests that match pattern again as another user and group, with more in their environment.
 func As(t *testing.T, id int, pattern string, env ...string) {
 	if os.Geteuid() != 0 {
 		t.Skip("the other tests already run without root")
