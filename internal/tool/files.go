@@ -57,7 +57,7 @@ func asCommand(call wire.Intent, arguments jsontext.Value, build func(fileArgume
 	return in, err
 }
 
-var errNoPath = errors.New(`"path" is empty; name a file`)
+var errNoPath = errors.New(`"path" must end in the name of a file`)
 
 // word quotes any text without a NUL for bash.
 func word(text string) string {

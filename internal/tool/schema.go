@@ -51,6 +51,9 @@ func checkTypes(s *jsonschema.Schema, depth int) error {
 	if s == nil || depth > maxDepth {
 		return nil
 	}
+	if slices.Contains(slices.AppendSeq(slices.Clone(s.AnyOf), maps.Values(s.Properties)), nil) {
+		return errors.New("a property or an alternative has no schema; write {} to allow anything")
+	}
 	known := []string{"string", "integer", "number", "boolean", "array", "object", "null"}
 	for _, name := range types(s) {
 		if !slices.Contains(known, name) {

@@ -158,7 +158,6 @@ func (d Definition) Resolve(call wire.Intent) (wire.Intent, error) {
 		return call, err
 	}
 	in := unattached(call, arguments, d.Timeout)
-	in.Timeout = min(in.Timeout, d.Timeout)
 	if d.Provider != "" {
 		return in, checkNoDryRun(call, d.Tool)
 	}
