@@ -11,9 +11,9 @@ import (
 	"github.com/sluice/sluice/wire"
 )
 
-var _ = topic("tools", tools)
+var _ = topic("read-file", readFile)
 
-func tools(b *bench) {
+func readFile(b *bench) {
 	s := stacktest.Start(b, stacktest.Options{})
 	const line = "\treturn fmt.Errorf(\"open the file: %w\", err)\n"
 	for _, kib := range []int{2, 8, 24, 200} {

@@ -25,7 +25,7 @@ var (
 const (
 	maxPathBytes = 4096
 	// shortFile is the size up to which bash reads a file faster than it starts cat.
-	shortFile = 16 << 10
+	shortFile = 32 << 10
 )
 
 type fileArguments struct {
@@ -91,10 +91,10 @@ func readFile(a fileArguments) (command, stdin string, err error) {
 	case a.EndLine != 0:
 		return command + fmt.Sprintf(`{ head -n %d | tail -n +%d; } <"$file"`, a.EndLine, start), "", nil
 	case start > 1:
-		return command + fmt.Sprintf(`tail -n +%d <"$file"`, start), "", nil
+		return command + fmt.Sprintf(`exec tail -n +%d <"$file"`, start), "", nil
 	}
 	// Read succeeds if it stops before the end, at a NUL or at the count.
-	return command + fmt.Sprintf(`LC_ALL=C; if [[ -r $file ]] && ! IFS= read -rd '' -n %d text <"$file"; then printf %%s "$text"; else cat <"$file"; fi`, shortFile), "", nil
+	return command + fmt.Sprintf(`LC_ALL=C; if [[ -r $file ]] && ! IFS= read -rd '' -n %d text <"$file"; then printf %%s "$text"; else exec cat <"$file"; fi`, shortFile), "", nil
 }
 
 func writeFile(a fileArguments) (command, stdin string, err error) {
@@ -105,7 +105,7 @@ func writeFile(a fileArguments) (command, stdin string, err error) {
 	if folder != "" {
 		command = fmt.Sprintf("[[ -d %s ]] || mkdir -p %[1]s || exit\n", pathWord(folder))
 	}
-	return command + "cat >" + pathWord(a.Path), a.Content, nil
+	return command + "exec cat >" + pathWord(a.Path), a.Content, nil
 }
 
 func editFile(a fileArguments) (command, stdin string, err error) {
