@@ -81,7 +81,7 @@ const needFile = `[[ -f $file ]] || { [[ -e $file ]] && why='is not a regular fi
 	`printf '%s %s; list_files shows what a folder holds\n' "$file" "$why" >&2; exit 1; }` + "\n"
 
 func readFile(a fileArguments) (command, stdin string, err error) {
-	command = "file=" + pathWord(a.Path) + "\n" + needFile
+	command = "export LC_ALL=C; file=" + pathWord(a.Path) + "\n" + needFile
 	start := max(a.StartLine, 1)
 	switch {
 	case a.Path == "":
@@ -93,8 +93,9 @@ func readFile(a fileArguments) (command, stdin string, err error) {
 	case start > 1:
 		return command + fmt.Sprintf(`exec tail -n +%d <"$file"`, start), "", nil
 	}
-	// Read succeeds if it stops before the end, at a NUL or at the count.
-	return command + fmt.Sprintf(`LC_ALL=C; if [[ -r $file ]] && ! IFS= read -rd '' -n %d text <"$file"; then printf %%s "$text"; else exec cat <"$file"; fi`, shortFile), "", nil
+	// Read succeeds if it stops before the end, at the count or at a NUL. Then cat takes over.
+	return command + fmt.Sprintf(`{ IFS= read -rd '' -n %d text || { printf %%s "$text"; exit; }; printf %%s "$text"; `+
+		`((${#text} == %[1]d)) || printf '\0'; exec cat; } <"$file"`, shortFile), "", nil
 }
 
 func writeFile(a fileArguments) (command, stdin string, err error) {

@@ -148,6 +148,8 @@ func TestReadAndList(t *testing.T) {
 	for _, name := range strings.Fields("f .hidden src/a.go src/deep/b.go src/c.txt .git/config node_modules/m/x.go env/pyvenv.cfg") {
 		f.write(t, name, "1\n2\r\n3\n4\xff")
 	}
+	long := strings.Repeat("é", shortFile/2) + "\x00\xff\n"
+	f.write(t, "long", long)
 	f.write(t, "src/two\nlines", "")
 	must(t, os.Symlink(".", filepath.Join(f.dir, "loop")))
 	for _, c := range []struct {
@@ -160,10 +162,11 @@ func TestReadAndList(t *testing.T) {
 		{"read_file", object{"path": "f", "start_line": 4}, "4\xff"},
 		{"read_file", object{"path": "f", "end_line": 1}, "1\n"},
 		{"read_file", object{"path": "f", "start_line": 3, "end_line": 2}, `!"end_line" is 2`},
+		{"read_file", object{"path": "long"}, long},
 		{"read_file", object{"path": "g"}, "!g does not exist"},
 		{"read_file", object{"path": "src"}, "!src is not a regular file"},
 		{"write_file", object{"path": "src/", "content": ""}, `!"path" must`},
-		{"list_files", nil, ".git/\n.hidden\nenv/\nf\nloop/\nnode_modules/\nsrc/\n"},
+		{"list_files", nil, ".git/\n.hidden\nenv/\nf\nlong\nloop/\nnode_modules/\nsrc/\n"},
 		{"list_files", object{"path": "src/", "depth": 2}, "$'src/two\\nlines'\nsrc/a.go\nsrc/c.txt\nsrc/deep/\nsrc/deep/b.go\n"},
 		{"list_files", object{"pattern": "**/*.go"}, "src/a.go\nsrc/deep/b.go\n"},
 		{"list_files", object{"path": "node_modules", "pattern": "*.go"}, "node_modules/m/x.go\n"},
