@@ -2,7 +2,6 @@ package audit_test
 
 import (
 	"encoding/json/v2"
-	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -77,7 +76,7 @@ func TestWhoDeletedThisFile(t *testing.T) {
 			if server != nil {
 				server.Kill()
 			}
-			remove := s.Run("rm -r big")
+			remove := s.Expect(s.Do(wire.Intent{Command: "rm -r big", Session: "tidy"}), wire.StatusCompleted, "")
 			denied := s.Do(wire.Intent{Command: "sudo true"})
 			expectLogged(t, s, remove.ID, "--path", "big/f99", "--change", "deleted")
 			if server != nil {
@@ -90,6 +89,8 @@ func TestWhoDeletedThisFile(t *testing.T) {
 			}
 			expectLogged(t, s, remove.ID, "--path", filepath.Join(s.Workspace, "big/f99"), "--change", "deleted")
 			expectLogged(t, s, "", "--path", "big/f301")
+			expectLogged(t, s, remove.ID, "--session", "tidy")
+			expectLogged(t, s, remove.ID, "--session", remove.Session)
 			expectLogged(t, s, denied.ID, "--rule", "privilege")
 			expectLogged(t, s, echo.ID, "--trace", echo.TraceID, "--command", "SAID")
 			expectText(t, s.Try("log", "--path", "/elsewhere").Stderr, "in no workspace")
@@ -177,11 +178,13 @@ func TestASuggestionIsAPatchThatReplayAgreesWith(t *testing.T) {
 		s.Sluice(verb, job.ID())
 		s.Result(job)
 	}
-	for i := range 2 {
+	for range 2 {
 		decide("git version", "approve")
 		decide("git gc", "reject")
-		s.Run(fmt.Sprintf("echo %d > notes.txt", i))
 	}
+	// The last job waits for the first, and is judged with the variable that this leaves.
+	s.Submit(wire.Intent{Command: "export TARGET=notes.txt; echo 1 > notes.txt; sleep 0.5", Session: "s"})
+	s.Expect(s.Do(wire.Intent{Command: "echo 2 > $TARGET", Session: "s"}), wire.StatusCompleted, "")
 	awaitMove(s)
 
 	file := s.Write("policy.yaml", rules)
