@@ -87,13 +87,14 @@ func newRootCommand(g *globals) *cobra.Command {
 	policy := newPolicyCommand(g)
 	policy.AddCommand(newPolicyApplyCommand(g), newPolicyShowCommand(g), newPolicyReplayCommand(g), newPolicySuggestCommand(g))
 	group("Jobs", newRunCommand(g), newSubmitCommand(g), newShowCommand(g), newLogCommand(g),
-		newDiffCommand(g), newUndoCommand(g), newCancelCommand(g), newCopyCommand(g), newToolCommand(g), newMCPCommand(g))
+		newDiffCommand(g), newUndoCommand(g), newCancelCommand(g), newCopyCommand(g), newToolCommand(g), newMCPCommand(g), newChatCommand(g))
 	group("Sessions and background jobs", newSessionCommand(g), newJobsCommand(g), newOutputCommand(g), newWaitCommand(g),
 		newInputCommand(g), newSignalCommand(g), newForwardCommand(g))
 	group("Operating", newApprovalsCommand(g), newApproveCommand(g), newRejectCommand(g), newGrantCommand(g),
 		newPauseCommand(g), newResumeCommand(g), newStatusCommand(g), newAuditCommand(g), newConsoleCommand(g), policy)
 	group("Setting up", append(hostCommands(g), newAgentCommand(g), newOperatorCommand(g),
 		newWorkspaceCommand(g), newNATSConfigCommand(g))...)
+	addHelp(g, root)
 	return root
 }
 

@@ -35,6 +35,7 @@ type Config struct {
 	Docker     Docker
 	Output     Output
 	Secrets    Secrets
+	Chat       Chat
 	Undo       Undo
 	Audit      Audit
 	Profiles   map[string]Profile
@@ -133,6 +134,7 @@ func defaults() *Config {
 		Undo:     Undo{MaxAge: yamlfile.Duration(7 * 24 * time.Hour), MaxSize: 5 * yamlfile.GiB},
 		Audit:    defaultAudit(),
 		Sessions: defaultSessions(),
+		Chat:     defaultChat(),
 		Profiles: builtinProfiles(),
 	}
 }

@@ -36,6 +36,7 @@ func (l *loader) validate() {
 	l.validateWorker(c.Worker)
 	l.settleEgress()
 	l.settleHost()
+	l.settleChat()
 	l.validateDocker(c.Docker)
 	atLeast(l, "output.live_limit", c.Output.LiveLimit, yamlfile.KiB)
 	atLeast(l, "output.result_limit", c.Output.ResultLimit, yamlfile.KiB)

@@ -71,6 +71,9 @@ func (e Env) connect(name string) (*nats.Conn, []string, error) {
 	if err != nil {
 		return nil, nil, err
 	}
+	if key, err := e.Config.Chat.APIKey(os.Getenv); err == nil { // a worker need not have it
+		secrets = append(secrets, key)
+	}
 	passwords, err := keyring.Keyring{State: e.Config.State}.Passwords()
 	if err != nil {
 		return nil, nil, err

@@ -19,7 +19,7 @@ func (e Env) StartWorker(ctx context.Context, dir string) (w *worker.Worker, sto
 		return nil, nil, err
 	}
 	hidden := resolved(c.State, c.NATS.Context, c.NATS.Credentials, c.NATS.Key, c.HTTP.Key, c.Dispatcher.Webhook.SecretFile, c.Tracing.HeadersFile)
-	hidden = append(hidden, resolved(c.Audit.KeyFile, c.Audit.Archive, c.Audit.ClickHouse.PasswordFile)...)
+	hidden = append(hidden, resolved(c.Audit.KeyFile, c.Audit.Archive, c.Audit.ClickHouse.PasswordFile, c.Chat.APIKeyFile)...)
 	hidden = append(hidden, resolved(c.SecretFiles()...)...)
 	// A tracked config file that looked empty would be committed so. Only one with a secret in it is hidden.
 	if strings.Contains(c.NATS.URL, "@") || strings.Contains(c.Tracing.Endpoint, "@") || c.Dispatcher.Webhook.URL != "" {
