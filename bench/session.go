@@ -50,13 +50,13 @@ func idleSessions(b *bench) {
 	c, pid := s.Client(keyring.DefaultAgent), strconv.Itoa(s.Pid())
 	s.Run("true")
 	time.Sleep(time.Second)
-	memory, processes := resident(b, s.Pid()), descendants(s, pid)
+	before, processes := memory(s.Pid(), "status", "VmRSS"), descendants(s, pid)
 	for i := range sessions {
 		_, err := c.OpenSession(context.Background(), wire.OpenRequest{Session: fmt.Sprint("s", i), WorkingDir: "."})
 		stacktest.Must(b, err)
 	}
 	time.Sleep(time.Second)
-	b.atMost("resident memory for 10,000 idle sessions", resident(b, s.Pid())-memory, "the target", megabytes(50), 1)
+	b.atMost("resident memory for 10,000 idle sessions", memory(s.Pid(), "status", "VmRSS")-before, "the target", megabytes(50), 1)
 	b.note("processes for them", descendants(s, pid)-processes)
 }
 
