@@ -8,7 +8,10 @@ import (
 	"github.com/sluice/sluice/wire"
 )
 
-// Serve answers POST /chat. It is a [gateway.Handler].
+// Route is the pattern that [Loop.Serve] is mounted at.
+const Route = "POST /chat"
+
+// Serve answers a message. It is a [gateway.Handler].
 func (l *Loop) Serve(w http.ResponseWriter, r *http.Request, c *client.Client) error {
 	var body struct {
 		Session string `json:"session_id"`

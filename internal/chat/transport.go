@@ -5,37 +5,77 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net/http"
-
-	"github.com/openai/openai-go/v3"
-	"github.com/openai/openai-go/v3/option"
+	"slices"
+	"time"
 )
 
-const maxErrorBytes = 16 << 10
+const (
+	maxErrorBytes = 16 << 10
+	maxRetries    = 2
+	firstBackoff  = 500 * time.Millisecond
+	// maxRetryAfter is the longest pause that a server can ask for and still be tried again.
+	maxRetryAfter = 2 * time.Minute
+)
 
-// post returns a successful response, after the SDK's retries. It uses the chat service alone, since
-// the SDK's whole client would take a key and an address from the environment.
+// post returns a successful response, after retries like those of openai-go's client. That client is not
+// used: its package holds all of OpenAI's API, which every sluice command would pay for at start-up.
 func (m *model) post(ctx context.Context, body []byte) (*http.Response, error) {
-	var response *http.Response
-	var refusal error
-	// note keeps the server's words, which the SDK drops unless they are OpenAI's JSON.
-	note := func(request *http.Request, next option.MiddlewareNext) (*http.Response, error) {
-		response, err := next(request)
-		if refusal = nil; err != nil || response.StatusCode == http.StatusOK {
-			return response, err
+	for attempt := 0; ; attempt++ {
+		backoff := firstBackoff << attempt
+		pause := backoff - rand.N(backoff/4)
+		response, err := m.send(ctx, body)
+		if err == nil {
+			if response.StatusCode == http.StatusOK {
+				return response, nil
+			}
+			text, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorBytes)) // the status says enough
+			response.Body.Close()
+			err, pause = fmt.Errorf("%s: %s", response.Status, explain(text)), retryAfter(response.Header, pause)
+			if !mayPass(response.StatusCode, text) {
+				return nil, err
+			}
 		}
-		text, _ := io.ReadAll(io.LimitReader(response.Body, maxErrorBytes)) // the status says enough
-		response.Body.Close()
-		response.Body, refusal = http.NoBody, fmt.Errorf("%s: %s", response.Status, explain(text))
-		if bytes.Contains(text, []byte("insufficient_quota")) { // unlike a rate limit, it does not pass
-			response.Header.Set("X-Should-Retry", "false")
+		if attempt == maxRetries || pause > maxRetryAfter {
+			return nil, err
 		}
-		return response, nil
+		select {
+		case <-ctx.Done():
+			return nil, err
+		case <-time.After(pause):
+		}
 	}
-	service := openai.NewChatCompletionService(option.WithBaseURL(m.url), option.WithAPIKey(m.key), option.WithHTTPClient(m.http), option.WithMiddleware(note))
-	_, err := service.New(ctx, openai.ChatCompletionNewParams{}, option.WithRequestBody("application/json", body), option.WithResponseBodyInto(&response))
-	if refusal != nil {
-		return nil, refusal
+}
+
+func (m *model) send(ctx context.Context, body []byte) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, m.url+"/chat/completions", bytes.NewReader(body))
+	if err != nil {
+		return nil, err
 	}
-	return response, err
+	request.Header.Set("Content-Type", "application/json")
+	if m.key != "" {
+		request.Header.Set("Authorization", "Bearer "+m.key)
+	}
+	return m.http.Do(request)
+}
+
+// mayPass reports whether a refusal is worth another try. A rate limit is; an exhausted quota is not.
+func mayPass(status int, body []byte) bool {
+	passing := []int{http.StatusRequestTimeout, http.StatusConflict, http.StatusTooManyRequests}
+	return (status >= http.StatusInternalServerError || slices.Contains(passing, status)) && !bytes.Contains(body, []byte("insufficient_quota"))
+}
+
+// retryAfter returns the pause that a response asks for, or else the usual one.
+func retryAfter(header http.Header, usual time.Duration) time.Duration {
+	after := header.Get("Retry-After")
+	for _, text := range []string{header.Get("Retry-After-Ms") + "ms", after + "s"} {
+		if pause, err := time.ParseDuration(text); err == nil {
+			return pause
+		}
+	}
+	if when, err := http.ParseTime(after); err == nil {
+		return time.Until(when)
+	}
+	return usual
 }

@@ -17,6 +17,9 @@ func (g *globals) curlLine(local string) string {
 		return quoted
 	}
 	path, body := "/v1/run", `{"command": "ls"}`
+	if g.config.Chat.URL != "" {
+		path, body = "/chat", `{"session_id": "test-001", "message": "What is in this folder?"}`
+	}
 	words := []string{"curl", "--oauth2-bearer", `"$(cat ` + word(g.keyring().TokenPath(keyring.DefaultAgent)) + `)"`}
 	if settings := g.config.HTTP; settings.Cert != "" && settings.URL == "" {
 		words = append(words, "--cacert", word(settings.Cert))

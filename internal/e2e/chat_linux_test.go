@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"context"
 	"fmt"
 	"net/http"
 	"path/filepath"
@@ -82,7 +83,8 @@ func TestChat(t *testing.T) {
 	})
 	options, _ := stacktest.ExampleTools(t)
 	options.Config += fmt.Sprintf("chat: {url: %q, model: scripted, api_key_file: project/key}\nhttp: {rate: 1000}\n", model.URL)
-	options.Policy += "  - {name: ask-first, decision: approve, reason: the test wants to be asked, match: {programs: [rev]}}\n"
+	options.Policy += "  - {name: ask-first, decision: approve, reason: the test wants to be asked, match: {programs: [rev]}}\n" +
+		"agents: {meeting: {provides: [meet]}}\n"
 	shared := stacktest.New(t, options)
 	shared.Write("key", modelKey+"\n")
 	shared.Write("copy", modelKey+"\n")
@@ -162,7 +164,9 @@ func checkMistakesGoBackToTheModel(t *testing.T, r *chatRoom) {
 	}
 	equal(t, r.Bash("ls"), "f\n")
 
-	r.script(func(chattest.Request) chattest.Answer { return chattest.Fail(http.StatusUnauthorized, "", "not "+modelKey) })
+	r.script(func(chattest.Request) chattest.Answer {
+		return chattest.Fail(http.StatusUnauthorized, "", "not "+modelKey)
+	})
 	holds(t, r.ask(http.StatusBadGateway, "POST /chat", r.body("again")), "not [the model's API key]")
 	holds(t, readUntil(t, r.open("POST /chat", r.body("again"), acceptEvents).Body, `"upstream"`), "event: error")
 	holds(t, r.ask(http.StatusBadRequest, "POST /chat", r.body(" "), acceptEvents), "empty")
@@ -170,11 +174,28 @@ func checkMistakesGoBackToTheModel(t *testing.T, r *chatRoom) {
 
 // Each call of the tool ends only once the other has begun.
 func checkCallsInParallel(t *testing.T, r *chatRoom) {
-	PARALLEL
+	r.Sluice("agent", "add", "meeting")
+	meet := make(chan struct{})
+	tool := wire.ProvidedTool{Name: "meet", Description: "Waits for another call.", Schema: []byte(`{"type": "object"}`)}
+	stop, err := r.Client("meeting").Provide(r.Context(), tool, func(ctx context.Context, call wire.ToolCall) (string, error) {
+		select {
+		case meet <- struct{}{}:
+		case <-meet:
+		case <-ctx.Done():
+			return "", ctx.Err()
+		}
+		return string(call.Arguments), nil
+	})
+	stacktest.Must(t, err)
+	defer stop()
+	r.play(chattest.Call("meet", `{"n":1}`, "meet", `{"n":2}`))
+	equal(t, r.say("go").Reply, `got: {"n":1}|{"n":2}`)
 }
 
 func checkAnEndlessModelIsStopped(t *testing.T, r *chatRoom) {
-	r.script(func(chattest.Request) chattest.Answer { return chattest.Call("execute_command", commandCall("echo >> f")) })
+	r.script(func(chattest.Request) chattest.Answer {
+		return chattest.Call("execute_command", commandCall("echo >> f"))
+	})
 	holds(t, r.say("go").Reply, "Stopped after 8 answers")
 	equal(t, len(r.heard()), 8)
 	equal(t, r.heard()[6].ToolChoice+r.heard()[7].ToolChoice, "none")

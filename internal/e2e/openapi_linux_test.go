@@ -17,6 +17,7 @@ import (
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
 
+	"github.com/sluice/sluice/internal/chat"
 	"github.com/sluice/sluice/internal/gateway"
 	"github.com/sluice/sluice/internal/keyring"
 	"github.com/sluice/sluice/internal/stacktest"
@@ -66,7 +67,7 @@ func loadOpenAPI(t *testing.T) *openAPI {
 }
 
 func TestOpenAPIListsEveryRoute(t *testing.T) {
-	served := append(slices.Collect(maps.Keys(gateway.Routes())), "POST /chat")
+	served := append(slices.Collect(maps.Keys(gateway.Routes())), chat.Route)
 	slices.Sort(served)
 	equal(t, strings.Join(slices.Sorted(maps.Keys(loadOpenAPI(t).operations)), "\n"), strings.Join(served, "\n"))
 }

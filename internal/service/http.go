@@ -15,6 +15,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sluice/sluice/internal/chat"
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/console"
 	"github.com/sluice/sluice/internal/dispatch"
@@ -132,13 +133,14 @@ func (m *Monitor) Close() {
 	m.tracer.Close()
 }
 
-func (m *Monitor) addDispatcher(d *dispatch.Dispatcher) {
+func (m *Monitor) addDispatcher(d *dispatch.Dispatcher, loop *chat.Loop) {
 	m.metrics.WatchFleet(d.Fleet)
 	m.Routes.Handle("/", console.New(console.Options{
 		Conn: d.Conn, Logins: d.Logins(), Installation: d.Installation(), URL: m.consoleURL, Log: d.Log,
 	}))
 	gateway.Mount(m.Routes, gateway.Options{
 		Conn: d.Conn, Authenticate: d.Authenticate, Rate: d.Config.HTTP.Rate, Concurrency: d.Config.HTTP.Concurrency,
+		Extra: map[string]gateway.Handler{chat.Route: loop.Serve},
 	})
 	m.Ready.Set(keyring.Dispatcher, d.Ready)
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/chat"
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/dispatch"
 	"github.com/sluice/sluice/internal/keyring"
@@ -103,6 +104,10 @@ func hangUp(conn *nats.Conn) {
 
 // StartDispatcher returns the function that stops it.
 func (e Env) StartDispatcher(ctx context.Context, reconfigured func(*registry.Registry) error) (stop func(), err error) {
+	loop, err := chat.New(e.Config.Chat, os.Getenv)
+	if err != nil {
+		return nil, err
+	}
 	conn, secrets, err := e.connect(keyring.Dispatcher)
 	if err != nil {
 		return nil, err
@@ -115,7 +120,7 @@ func (e Env) StartDispatcher(ctx context.Context, reconfigured func(*registry.Re
 		conn.Close()
 		return nil, err
 	}
-	e.Monitor.addDispatcher(d)
+	e.Monitor.addDispatcher(d, loop)
 	return func() {
 		d.Close()
 		hangUp(conn)
