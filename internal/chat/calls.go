@@ -90,7 +90,7 @@ func (x *exchange) perform(ctx context.Context, c *call) (held wire.Result) {
 	// A submission is seen through, or a cancellation could overtake it.
 	submitting, cancel := context.WithTimeout(context.WithoutCancel(ctx), rpc.Timeout)
 	defer cancel()
-	job, err := x.client.Submit(submitting, in, client.WithTurn(x.turn.ID))
+	job, err := x.client.Submit(submitting, in, append(slices.Clip(x.in.Options), client.WithTurn(x.turn.ID))...)
 	var result wire.Result
 	if err == nil {
 		result, held, err = x.follow(ctx, job)

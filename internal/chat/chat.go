@@ -36,16 +36,19 @@ type Loop struct {
 	instructions string
 	// budget is the room for history, in bytes.
 	budget int
+	// fault is why there is no model.
+	fault error
 }
 
 // New returns a loop for the configured model. It sends nothing until it gets a message.
+// Even with an error there is a loop, which answers each message with that error.
 func New(c config.Chat, getenv func(string) string) (*Loop, error) {
 	if c.URL == "" {
-		return &Loop{}, nil
+		return &Loop{fault: ErrNoModel}, ErrNoModel
 	}
 	key, err := c.APIKey(getenv)
 	if err != nil {
-		return nil, err
+		return &Loop{fault: err}, err
 	}
 	return &Loop{model: newModel(c, key), instructions: c.Instructions, budget: c.HistoryTokens * bytesPerToken}, nil
 }
@@ -58,6 +61,8 @@ type Message struct {
 	// Wait keeps the turn going while a job awaits approval. Otherwise the turn ends there, and
 	// the model learns the outcome with the next message.
 	Wait bool
+	// Options apply to each job.
+	Options []client.Option
 	// Watch, if set, is told what happens, one event at a time.
 	Watch func(Event)
 }
@@ -146,8 +151,8 @@ func (l *Loop) Send(ctx context.Context, c *client.Client, in Message) (Reply, e
 func (l *Loop) check(text string) error {
 	limit := min(MaxMessageBytes, l.budget/2)
 	switch {
-	case l.model == nil:
-		return ErrNoModel
+	case l.fault != nil:
+		return l.fault
 	case strings.TrimSpace(text) == "":
 		return rpc.Errorf(wire.ErrorBadRequest, "the message is empty")
 	case !utf8.ValidString(text):

@@ -24,7 +24,7 @@ func (l *Loop) Serve(w http.ResponseWriter, r *http.Request, c *client.Client) e
 	}
 	// Only a stream can say what it waits for.
 	stream := body.Stream || gateway.WantsEvents(r)
-	in := Message{Session: body.Session, Text: body.Message, Wait: stream}
+	in := Message{Session: body.Session, Text: body.Message, Wait: stream, Options: gateway.IntentOptions(r.Header)}
 	if body.Wait != nil {
 		in.Wait = *body.Wait
 	}

@@ -156,6 +156,10 @@ func TestMessagesThatAreRefusedAtOnce(t *testing.T) {
 	if _, err := unconfigured.Send(t.Context(), nil, Message{Text: "hi"}); !rpc.HasCode(err, wire.ErrorUnavailable) {
 		t.Errorf("without a model: %v", err)
 	}
+	keyless, _ := New(config.Chat{URL: "http://model.test", APIKeyEnv: "KEY"}, func(string) string { return "" })
+	if _, err := keyless.Send(t.Context(), nil, Message{Text: "hi"}); !strings.Contains(fmt.Sprint(err), "$KEY must hold") {
+		t.Errorf("without its key: %v", err)
+	}
 	loop, _ := scripted(t)
 	for text, want := range map[string]string{" \n": "empty", "\xff": "UTF-8", strings.Repeat("a", MaxMessageBytes+1): "over the limit"} {
 		if _, err := loop.Send(t.Context(), nil, Message{Text: text}); !rpc.HasCode(err, wire.ErrorBadRequest) || !strings.Contains(err.Error(), want) {

@@ -80,9 +80,6 @@ func (g *globals) chatSettings(ctx context.Context) (config.Chat, error) {
 func (c *chatter) open(place wire.Intent) error {
 	ctx := c.cmd.Context()
 	settings, err := c.g.chatSettings(ctx)
-	if err == nil && settings.URL == "" {
-		err = chat.ErrNoModel
-	}
 	if err != nil {
 		return err
 	}

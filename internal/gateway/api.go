@@ -111,8 +111,8 @@ func (q *query) done() error {
 
 func duration(seconds float64) time.Duration { return time.Duration(seconds * float64(time.Second)) }
 
-// options passes on the headers that an intent may have.
-func options(header http.Header) (found []client.Option) {
+// IntentOptions passes on the headers that an intent may have.
+func IntentOptions(header http.Header) (found []client.Option) {
 	if value := header.Get(wire.HeaderTraceParent); value != "" {
 		found = append(found, client.WithTraceParent(value))
 	}
@@ -123,7 +123,7 @@ func options(header http.Header) (found []client.Option) {
 }
 
 func start(w http.ResponseWriter, r *http.Request, c *client.Client, text []byte) (*client.Job, error) {
-	job, err := c.SubmitText(r.Context(), cmp.Or(r.Header.Get(wire.HeaderID), intent.ID(text)), text, options(r.Header)...)
+	job, err := c.SubmitText(r.Context(), cmp.Or(r.Header.Get(wire.HeaderID), intent.ID(text)), text, IntentOptions(r.Header)...)
 	if err == nil && wire.ValidName(job.ID()) {
 		w.Header().Set(wire.HeaderID, job.ID())
 		w.Header().Set("Location", "/v1/jobs/"+job.ID())

@@ -70,7 +70,7 @@ func (e *mcpEndpoint) post(w http.ResponseWriter, r *http.Request, c *client.Cli
 		return rpc.Errorf(errorForbidden, "%v", err)
 	}
 	x := &exchange{w: w, r: r, call: mcpCall{agent: Agent(r.Context()), session: r.Header.Get(headerMCPSession)}}
-	x.Origin = Origin{Client: c, Session: cmp.Or(r.Header.Get(headerSession), x.call.session), Options: options(r.Header)}
+	x.Origin = Origin{Client: c, Session: cmp.Or(r.Header.Get(headerSession), x.call.session), Options: IntentOptions(r.Header)}
 	if err := wire.CheckName("session", cmp.Or(x.Session, "none")); err != nil {
 		return err
 	}

@@ -65,7 +65,7 @@ func serveSocket(w http.ResponseWriter, r *http.Request, _ *client.Client) error
 		return nil //nolint:nilerr // Accept has answered
 	}
 	conn.SetReadLimit(maxBodyBytes)
-	s := &socket{callerOf(r.Context()), conn, options(r.Header)}
+	s := &socket{callerOf(r.Context()), conn, IntentOptions(r.Header)}
 	ctx, hangUp := context.WithCancel(r.Context())
 	var requests sync.WaitGroup
 	requests.Go(func() {

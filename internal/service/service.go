@@ -105,8 +105,8 @@ func hangUp(conn *nats.Conn) {
 // StartDispatcher returns the function that stops it.
 func (e Env) StartDispatcher(ctx context.Context, reconfigured func(*registry.Registry) error) (stop func(), err error) {
 	loop, err := chat.New(e.Config.Chat, os.Getenv)
-	if err != nil {
-		return nil, err
+	if err != nil && !errors.Is(err, chat.ErrNoModel) { // commands do not need the model
+		e.Log.Warn("chat is unavailable", "error", err)
 	}
 	conn, secrets, err := e.connect(keyring.Dispatcher)
 	if err != nil {
