@@ -35,8 +35,7 @@ func (x *exchange) name(calls []call) {
 // its place, since it may change what its neighbours see.
 func (x *exchange) run(ctx context.Context, calls []call) {
 	changes := func(c call) bool {
-		tool := x.tools.find(c.Tool)
-		return tool.BuiltIn() && !tool.ReadOnly
+		return slices.ContainsFunc(x.tools, func(tool wire.Tool) bool { return tool.Name == c.Tool && tool.BuiltIn() && !tool.ReadOnly })
 	}
 	for len(calls) > 0 {
 		n := slices.IndexFunc(calls, changes)
@@ -84,7 +83,7 @@ func (x *exchange) perform(ctx context.Context, c *call) (held wire.Result) {
 		x.emit(Event{Type: EventNotice, Text: fmt.Sprintf("The model called %s with arguments that are not a JSON object.", functionName(c.Tool))})
 		return held
 	}
-	in := wire.Intent{ID: c.Job, Action: wire.ActionCallTool, Tool: x.tools.find(c.Tool).Name, Arguments: arguments, Session: x.store.session}
+	in := wire.Intent{ID: c.Job, Action: wire.ActionCallTool, Tool: c.Tool, Arguments: arguments, Session: x.store.session}
 	x.emit(Event{Type: EventCall, Job: c.Job, Tool: in.Tool, Arguments: string(arguments)})
 
 	// A submission is seen through, or a cancellation could overtake it.

@@ -108,7 +108,7 @@ type exchange struct {
 	*Loop
 	client *client.Client
 	in     Message
-	tools  toolbox
+	tools  []wire.Tool
 	system string
 	store  store
 	turn   turn
@@ -133,7 +133,7 @@ func (l *Loop) Send(ctx context.Context, c *client.Client, in Message) (Reply, e
 		return Reply{}, err
 	}
 	x := &exchange{
-		Loop: l, client: c, in: in, tools: newToolbox(tools), system: system(l.instructions, session, time.Now()),
+		Loop: l, client: c, in: in, tools: tools, system: system(l.instructions, session, time.Now()),
 		store: store{client: c, session: session.ID}, turn: turn{ID: client.NewID(), Message: in.Text},
 	}
 	x.reply = Reply{Session: cmp.Or(in.Session, session.ID), Turn: x.turn.ID}
@@ -189,7 +189,7 @@ func (x *exchange) ask(ctx context.Context, last bool) (answer, error) {
 	if err := x.compact(ctx, &x.store, current); err != nil {
 		return answer{}, err
 	}
-	r := request{Messages: conversation(x.system, x.store.Summary, x.store.before(current.ID), current), Tools: x.tools.specs}
+	r := request{Messages: conversation(x.system, x.store.Summary, x.store.before(current.ID), current), Tools: specs(x.tools)}
 	if last && len(r.Tools) > 0 {
 		r.ToolChoice = "none"
 	}

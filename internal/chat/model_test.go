@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/sluice/sluice/internal/chat/chattest"
@@ -107,6 +108,7 @@ func TestFailuresOfTheModel(t *testing.T) {
 		{limited, 3, "429 Too Many Requests: slow down"},
 		{chattest.Fail(http.StatusTooManyRequests, "insufficient_quota", "pay up"), 1, "pay up"},
 		{withHeader(http.StatusTooManyRequests, "Retry-After", "3600"), 1, "429"},
+		{chattest.Fail(http.StatusConflict, "", "busy"), 3, "409 Conflict: busy"},
 		{chattest.Raw(http.StatusBadGateway, "text/html", "<h1>down</h1>"), 3, "502 Bad Gateway: <h1>down</h1>"},
 		{chattest.Fail(http.StatusUnauthorized, "invalid_api_key", "wrong key "+testKey), 1, "wrong key [the model's API key]"},
 		{withHeader(http.StatusTemporaryRedirect, "Location", elsewhere.URL+"/chat/completions"), 1, "307"},
@@ -125,6 +127,11 @@ func TestFailuresOfTheModel(t *testing.T) {
 
 	loop, _ := scripted(t, limited, chattest.Fail(http.StatusInternalServerError, "", ""), chattest.Say("at ", "last"))
 	if answer, err := hello(t, loop); err != nil || answer.Text != "at last" {
+		t.Errorf("got %q and %v", answer.Text, err)
+	}
+
+	loop, _ = scripted(t, func(http.ResponseWriter) { panic(http.ErrAbortHandler) }, chattest.Say("reconnected"))
+	if answer, err := hello(t, loop); err != nil || answer.Text != "reconnected" {
 		t.Errorf("got %q and %v", answer.Text, err)
 	}
 
@@ -168,13 +175,18 @@ func TestMessagesThatAreRefusedAtOnce(t *testing.T) {
 	}
 }
 
-func TestToolsGetNamesThatTheAPIAccepts(t *testing.T) {
-	long := strings.Repeat("x", 70)
-	tools := []wire.Tool{{Name: "net.ping"}, {Name: "net_ping"}, {Name: "net/ping"}, {Name: long + "1"}, {Name: long + "2"}}
-	box := newToolbox(tools)
-	for i, spec := range box.specs {
-		if name := spec.Function.Name; !wire.ValidName(name) || box.find(name).Name != tools[i].Name {
-			t.Errorf("%s is offered as %s, which leads to %s", tools[i].Name, name, box.find(name).Name)
+func TestRetryAfterInEachForm(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for line, want := range map[string]time.Duration{
+			"Retry-After-Ms: 250": 250 * time.Millisecond,
+			"Retry-After: 1.5":    1500 * time.Millisecond,
+			"Retry-After: " + time.Now().Add(time.Minute).UTC().Format(http.TimeFormat): time.Minute,
+			"Retry-After: soon": time.Hour,
+		} {
+			name, value, _ := strings.Cut(line, ": ")
+			if got := retryAfter(http.Header{name: {value}}, time.Hour); got != want {
+				t.Errorf("%s gave %v", line, got)
+			}
 		}
-	}
+	})
 }

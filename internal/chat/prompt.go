@@ -65,39 +65,15 @@ type functionSpec struct {
 	Parameters  jsontext.Value `json:"parameters,omitzero"`
 }
 
-// A toolbox holds the role's tools under names that a model's API accepts.
-type toolbox struct {
-	specs  []toolSpec
-	byName map[string]wire.Tool
-}
-
-func newToolbox(tools []wire.Tool) toolbox {
-	box := toolbox{byName: map[string]wire.Tool{}}
+// specs offers tools as they are: Sluice allows the same names as the model's API.
+func specs(tools []wire.Tool) (offered []toolSpec) {
 	for _, tool := range tools {
-		if wire.ValidName(tool.Name) {
-			box.byName[tool.Name] = tool
-		}
+		offered = append(offered, toolSpec{"function", functionSpec{tool.Name, tool.Description, tool.Schema}})
 	}
-	for _, tool := range tools {
-		name := functionName(tool.Name)
-		for n := 2; box.byName[name].Name != "" && box.byName[name].Name != tool.Name; n++ {
-			name = functionName(fmt.Sprintf("%d_%s", n, tool.Name))
-		}
-		box.byName[name] = tool
-		box.specs = append(box.specs, toolSpec{"function", functionSpec{name, tool.Description, tool.Schema}})
-	}
-	return box
+	return offered
 }
 
-// find returns the tool that a model means. An unknown name passes, for the dispatcher to refuse.
-func (b toolbox) find(name string) wire.Tool {
-	if tool, ok := b.byName[name]; ok {
-		return tool
-	}
-	return wire.Tool{Name: name}
-}
-
-// functionName makes a name match [A-Za-z0-9_-]{1,64}.
+// functionName makes a name that the model invented match [A-Za-z0-9_-]{1,64}, or its server would refuse the history.
 func functionName(name string) string {
 	name = strings.Map(func(r rune) rune {
 		if wire.ValidName(string(r)) {

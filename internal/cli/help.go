@@ -75,7 +75,6 @@ func examples() map[string]string {
 		"sluice doctor":                "  sluice doctor\n  sluice doctor /srv/shop --json",
 		"sluice grant list":            "  sluice grant list",
 		"sluice grant revoke":          "  sluice grant revoke ID",
-		"sluice mcp":                   "  sluice mcp --agent coder",
 		"sluice operator add":          "  sluice operator add oncall",
 		"sluice operator list":         "  sluice operator list",
 		"sluice operator revoke":       "  sluice operator revoke oncall",

@@ -30,7 +30,7 @@ func newMCPCommand(g *globals) *cobra.Command {
 		Short: "Serve the agent's tools over MCP on stdin and stdout",
 		Long: `Serve the agent's tools over MCP on standard input and output, through the stack that is up or else one
 started on demand. Calls act in DIR, by default the current folder, and share a session that is closed at exit.`,
-		Example: "  claude mcp add sluice -- sluice mcp",
+		Example: "  claude mcp add sluice -- sluice mcp\n  sluice mcp --agent coder ~/shop",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			if len(args) > 0 {

@@ -7,7 +7,6 @@ import (
 	"encoding/json/v2"
 	"errors"
 	"fmt"
-	"runtime/debug"
 	"slices"
 	"sync"
 	"time"
@@ -18,6 +17,7 @@ import (
 	"github.com/sluice/sluice/internal/modeltext"
 	"github.com/sluice/sluice/internal/rpc"
 	"github.com/sluice/sluice/internal/textsafe"
+	"github.com/sluice/sluice/internal/version"
 	"github.com/sluice/sluice/wire"
 )
 
@@ -47,11 +47,7 @@ type Origin struct {
 
 // newMCPServer serves the tools that the role of each request's origin has at that moment.
 func newMCPServer(origin func(context.Context) (Origin, error)) *mcp.Server {
-	version := "(devel)"
-	if info, ok := debug.ReadBuildInfo(); ok {
-		version = cmp.Or(info.Main.Version, version)
-	}
-	server := mcp.NewServer(&mcp.Implementation{Name: "sluice", Version: version}, &mcp.ServerOptions{
+	server := mcp.NewServer(&mcp.Implementation{Name: "sluice", Version: version.String()}, &mcp.ServerOptions{
 		Instructions: instructions, Capabilities: &mcp.ServerCapabilities{Tools: &mcp.ToolCapabilities{}},
 	})
 	server.AddReceivingMiddleware(func(next mcp.MethodHandler) mcp.MethodHandler {
