@@ -1,7 +1,7 @@
 package cli
 
 import (
-	"context"
+	"errors"
 	"fmt"
 	"math"
 	"net"
@@ -19,12 +19,14 @@ import (
 )
 
 func newForwardCommand(g *globals) *cobra.Command {
-	return &cobra.Command{
+	var allowTLS bool
+	cmd := &cobra.Command{
 		Use:   "forward ID [[LOCAL:]PORT]",
 		Short: "As an operator, reach a background job's port from this machine's loopback",
-		Long: `Listen on 127.0.0.1, and pass each connection through NATS to a background job, wherever its worker is.
+		Long: `Listen on localhost, and pass each connection through NATS to a background job, wherever its worker is.
 PORT may be left out if the job has only one. LOCAL is the same by default; 0 picks a free one.
-It ends with the job, or at an interrupt. What the job serves is not redacted, and is the agent's work.`,
+It ends with the job, or at an interrupt. What the job serves is not redacted, and is the agent's work.
+The console's cookie is overwritten on its way to the job.`,
 		Example: "  sluice forward web\n  sluice forward web 8080:5173",
 		Args:    cobra.RangeArgs(1, 2),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -44,30 +46,34 @@ It ends with the job, or at an interrupt. What the job serves is not redacted, a
 			if err != nil {
 				return err
 			}
-			listener, err := net.Listen("tcp", "127.0.0.1:"+strconv.Itoa(local))
+			listeners, err := forward.Listen(local)
 			if err != nil {
 				return fmt.Errorf("%w; pick another with LOCAL:%d", err, port)
 			}
-			context.AfterFunc(ctx, func() { listener.Close() })
 			go func() {
 				defer stop()
 				if following, err := c.Attach(ctx, job.ID, math.MaxUint32); err == nil { // past all output, so only its result comes
 					_, _ = following.Wait(ctx)
 				}
 			}()
-			url := "http://" + listener.Addr().String()
+			url := fmt.Sprint("http://localhost:", listeners[0].Addr().(*net.TCPAddr).Port)
 			if err := g.report(cmd, map[string]any{"url": url, "port": port}, "ready: %s leads to port %d of job %s", url, port, job.ID); err != nil {
 				return err
 			}
 			var mu sync.Mutex
-			forward.Serve(ctx, listener, api, job, port, func(err error) {
+			forward.Route{API: api, Job: job, Port: port, AllowTLS: allowTLS, Report: func(err error) {
 				mu.Lock()
 				defer mu.Unlock()
+				if errors.Is(err, forward.ErrTLS) {
+					err = fmt.Errorf("%w; see --allow-tls", err)
+				}
 				warn(cmd, "%v", err)
-			})
+			}}.Serve(ctx, listeners)
 			return nil
 		},
 	}
+	cmd.Flags().BoolVar(&allowTLS, "allow-tls", false, "pass TLS too; use it with no browser that is logged in to a console on this machine")
+	return cmd
 }
 
 func choosePorts(text string, open []int) (local, port int, err error) {

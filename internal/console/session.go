@@ -17,9 +17,9 @@ type loginPage struct{ Next, Problem string }
 
 // cookie is named for the installation, so that two on one host do not log each other out.
 func (c *console) cookie(token string, seconds int) *http.Cookie {
-	cookie := &http.Cookie{Name: "sluice-" + c.Installation, Value: token, Path: "/", MaxAge: seconds, HttpOnly: true, SameSite: http.SameSiteLaxMode}
+	cookie := &http.Cookie{Name: login.CookiePrefix + c.Installation, Value: token, Path: "/", MaxAge: seconds, HttpOnly: true, SameSite: http.SameSiteLaxMode}
 	if cookie.Secure = strings.HasPrefix(c.URL, "https:"); cookie.Secure {
-		cookie.Name = "__Host-" + cookie.Name
+		cookie.Name = login.SecurePrefix + cookie.Name
 	}
 	return cookie
 }

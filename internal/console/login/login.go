@@ -134,3 +134,6 @@ func (s Store) drop(ctx context.Context, unwanted func(Session) bool) error {
 	}
 	return errors.New("the connection closed while the logins were being read")
 }
+
+// The name of a session's cookie starts with CookiePrefix, and over HTTPS with SecurePrefix before that.
+const CookiePrefix, SecurePrefix = "sluice-", "__Host-"
