@@ -77,7 +77,7 @@ func Load(ctx context.Context, api ops.Client, listed ops.Approval, patchBytes i
 	asked := Read(history[0])
 	listed.Command = asked.Command
 	r := Request{
-		Approval: listed, Status: wire.StatusAwaitingApproval, Tier: history[0].Tier,
+		Approval: listed, Status: wire.StatusAwaitingApproval, Tier: ledger.Deciding(history).Tier,
 		WorkingDir: asked.WorkingDir, Env: asked.Env, Stdin: asked.Stdin, StdinObject: asked.StdinObject, Redacted: asked.Redacted,
 	}
 	if listed.Changes != nil {

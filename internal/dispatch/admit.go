@@ -43,9 +43,10 @@ type submission struct {
 	// invalid is why text is no intent.
 	invalid error
 	call
-	// sessionName is the session that the intent names. Session is set if the job has its shell.
-	sessionName string
-	session     *session.Record
+	// sessionName is the session that the intent names. Visited is its record, which says where the job
+	// goes, and session is the same if the job also has its shell.
+	sessionName      string
+	visited, session *session.Record
 }
 
 func (s *submission) parse() {
@@ -164,8 +165,9 @@ func (d *Dispatcher) judge(ctx context.Context, s *submission, job *ledger.Job) 
 	if _, isRefusal := errors.AsType[*refusal](unplaced); unplaced != nil && !isRefusal {
 		return "", unplaced
 	}
+	in, unknownEnv := s.shell().Start(s.intent)
 	judgement := rules.Judge(policy.Request{
-		Agent: agent.Name, Role: agent.Role, Intent: s.inSession(), UnknownEnv: s.unknownEnv(),
+		Agent: agent.Name, Role: agent.Role, Intent: in, UnknownEnv: unknownEnv,
 		Workspace: place.Name, WorkspacePath: place.Path,
 		Target: cmp.Or(job.Worker, s.intent.Target), Time: time.Now(), ToolWrites: s.toolWrites(), ByOperator: job.Operator != "",
 		Granted: func(scope string) bool { return d.granted(job, scope) },

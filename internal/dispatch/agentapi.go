@@ -121,9 +121,9 @@ func (d *Dispatcher) check(ctx context.Context, agent string, msg *nats.Msg) (an
 		return nil, rpc.Errorf(wire.ErrorBadRequest, "%s", message)
 	}
 	job := ledger.Job{Agent: agent}
-	if s.intent.Session != "" {
-		if r, err := d.findSession(ctx, agent, s.intent.Session); err == nil {
-			job.Home, s.session = r.Home(), &r
+	if s.sessionName != "" {
+		if r, err := d.findSession(ctx, agent, s.sessionName); err == nil {
+			s.visit(&r, &job)
 		} else if !rpc.HasCode(err, wire.ErrorNotFound) {
 			return nil, err
 		}

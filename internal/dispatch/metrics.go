@@ -122,6 +122,9 @@ func (d *Dispatcher) openStates(ctx context.Context, agent string) ([]ledger.Job
 			if errors.Is(err, ledger.ErrUnknown) {
 				event.Status, event.Since, err = wire.StatusQueued, unjudgedSince(), nil
 			}
+			if event.Kind == ledger.Waiting {
+				event.Since = time.Now() // no worker could have taken it
+			}
 			if err == nil && !event.Status.Final() {
 				mu.Lock()
 				defer mu.Unlock()

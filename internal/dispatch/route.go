@@ -65,8 +65,8 @@ func (d *Dispatcher) locate(ctx context.Context, agent registry.Agent, s *submis
 		if job.Operator != "" {
 			agent.Workspace = undone.Workspace
 		}
-	} else if s.session != nil && s.session.Worker != "" {
-		return d.sessionPlace(ctx, agent, in, *s.session, job)
+	} else if s.visited != nil && s.visited.Worker != "" {
+		return d.sessionPlace(ctx, agent, in, *s.visited, job)
 	}
 	err = d.withFreshFleet(ctx, func() error {
 		found, err = choosePlace(d.workers(in.Target), agent, in, standIn)
@@ -236,8 +236,9 @@ func (d *Dispatcher) offer(event ledger.Event, s *submission) error {
 		return nil
 	}
 	event.Intent, event.Shell = "", nil
+	in, _ := s.shell().Start(s.intent)
 	data, err := json.Marshal(workorder.Offer{
-		Event: event, Revision: event.Revision, Intent: s.inSession(), Shell: s.shell(), Tool: s.tool, Receipt: s.receipt, First: s.admitted,
+		Event: event, Revision: event.Revision, Intent: in, Shell: s.shell(), Tool: s.tool, Receipt: s.receipt, First: s.admitted,
 	}, jsontext.AllowInvalidUTF8(true))
 	if err != nil {
 		return err

@@ -119,8 +119,7 @@ func (d *Dispatcher) joinSession(ctx context.Context, s *submission, job *ledger
 	if s.sessionName == "" {
 		return ahead, nil
 	}
-	hasShell := s.intent.Session != ""
-	if hasShell {
+	if s.intent.Session != "" {
 		if ahead, err = d.ahead(ctx, s.agent, job.Session, s.sequence, s.id); err != nil || ahead.ID != "" {
 			return ahead, err
 		}
@@ -131,10 +130,17 @@ func (d *Dispatcher) joinSession(ctx context.Context, s *submission, job *ledger
 	} else if errors.Is(err, ledger.ErrNewer) {
 		return ahead, refuse(wire.StatusFailed, "%v", err)
 	}
-	if job.SessionName = r.Name; err == nil && hasShell {
-		job.Home, s.session = r.Home(), &r
+	if job.SessionName = r.Name; err == nil {
+		s.visit(&r, job)
 	}
 	return ahead, err
+}
+
+// visit gives a job its session's record and, if it runs in the session's shell, that too.
+func (s *submission) visit(r *session.Record, job *ledger.Job) {
+	if s.visited = r; s.intent.Session != "" {
+		job.Home, s.session = r.Home(), r
+	}
 }
 
 func noSession(agent, text string) string {
@@ -164,30 +170,15 @@ func (d *Dispatcher) wait(ctx context.Context, event *ledger.Event, ahead ledger
 // placed returns the intent as it bears on where the job goes.
 func (s *submission) placed() (wire.Intent, error) {
 	in := s.intent
-	if s.session == nil || in.Action == wire.ActionUndo {
+	if s.visited == nil || in.Action == wire.ActionUndo {
 		return in, nil
 	}
-	if own := s.session.Workspace; in.Workspace != "" && in.Workspace != own && (own != "" || s.session.Worker != "") {
+	if own := s.visited.Workspace; in.Workspace != "" && in.Workspace != own && (own != "" || s.visited.Worker != "") {
 		return in, refuse(wire.StatusInvalid, "session %s belongs to %s; use another session for workspace %s",
 			s.sessionName, cmp.Or(own, "a scratch folder"), in.Workspace)
 	}
-	in.Workspace = cmp.Or(in.Workspace, s.session.Workspace)
+	in.Workspace = cmp.Or(in.Workspace, s.visited.Workspace)
 	return in, nil
-}
-
-// inSession returns the intent as it runs: in its session's directory, and with its variables.
-func (s *submission) inSession() wire.Intent {
-	in := s.intent
-	if s.session == nil || in.Action == wire.ActionUndo {
-		return in
-	}
-	in.WorkingDir, in.Env = cmp.Or(in.WorkingDir, s.session.Shell.Dir), map[string]string{}
-	for _, name := range s.session.Shell.Unset {
-		in.Env[name] = ""
-	}
-	maps.Copy(in.Env, s.session.Shell.Env)
-	maps.Copy(in.Env, s.intent.Env)
-	return in
 }
 
 // shell returns what the job starts with, or nil if that is nothing.
@@ -196,18 +187,6 @@ func (s *submission) shell() *ledger.Shell {
 		return nil
 	}
 	return &s.session.Shell
-}
-
-// unknownEnv lists the session's variables whose values only its worker has.
-func (s *submission) unknownEnv() (names []string) {
-	if s.session != nil {
-		for name := range s.session.Shell.Hidden {
-			if _, replaced := s.intent.Env[name]; !replaced {
-				names = append(names, name)
-			}
-		}
-	}
-	return names
 }
 
 // describeShell tells an approver what a command meets beside its own text.

@@ -19,12 +19,15 @@ func Deciding(history []Event) Event {
 }
 
 // Start returns an intent as policy sees it in this shell, which may be nil, and the variables
-// whose values only the worker has.
+// whose values only the worker has. A file tool gets only the directory.
 func (s *Shell) Start(sent wire.Intent) (in wire.Intent, unknown []string) {
 	if in = sent; s == nil || in.Action == wire.ActionUndo {
 		return in, nil
 	}
-	in.WorkingDir, in.Env = cmp.Or(in.WorkingDir, s.Dir), map[string]string{}
+	if in.WorkingDir = cmp.Or(in.WorkingDir, s.Dir); in.Tool != "" {
+		return in, nil
+	}
+	in.Env = map[string]string{}
 	for _, name := range s.Unset {
 		in.Env[name] = ""
 	}

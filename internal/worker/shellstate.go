@@ -44,18 +44,10 @@ func (j *job) enterShell(b *box, command *sandbox.Command) (leave func(error) er
 	}
 	shell := *cmp.Or(j.Shell, &ledger.Shell{})
 	start := carry.Start{Previous: shell.Previous}
-	for _, name := range shell.Unset {
-		if command.Env[name] == "" {
-			start.Unset = append(start.Unset, name)
-		}
-	}
-	for name, file := range shell.Hidden {
-		if _, replaced := command.Env[name]; !replaced {
-			value, err := os.ReadFile(j.hiddenPath(file))
-			if err != nil {
-				return nil, fmt.Errorf("the session's variable %s is no longer on this worker; use a new session", name)
-			}
-			command.Env[name] = string(value)
+	isTool := j.Intent.Tool != ""
+	if !isTool {
+		if start.Unset, err = j.restoreVariables(shell, command.Env); err != nil {
+			return nil, err
 		}
 	}
 	inherited := command.Dir == shell.Dir
@@ -63,25 +55,26 @@ func (j *job) enterShell(b *box, command *sandbox.Command) (leave func(error) er
 	if inherited && !slices.ContainsFunc(roots, func(root string) bool { return pathtree.Within(root, command.Dir) }) {
 		start.Dir, command.Dir = command.Dir, sandbox.WorkspaceDir
 	}
-	if start.Report = b.home != "" && !j.Event.Background; start.Report {
+	// A background job would take the reports of the commands beside it.
+	reads := b.home != "" && !j.Event.Background
+	if start.Report = reads && !isTool; reads {
 		j.takeReport() // one that a crash left
 	}
 	script := command.Script
 	command.Script = start.Wrap(script)
 	return func(err error) error {
-		if !start.Report {
-			if b.home == "" {
-				j.say("since it had credentials, it ran without the session's $HOME and /tmp, and its directory and exports are not kept")
-			}
-			return err
+		var report carry.Report
+		if reads {
+			report = carry.Read(j.takeReport())
+		} else if b.home == "" {
+			j.say("since it had credentials, it ran without the session's $HOME and /tmp, and its directory and exports are not kept")
 		}
-		report := carry.Read(j.takeReport())
 		switch {
 		case inherited && (errors.Is(err, sandbox.ErrWorkingDir) || report.NoDir):
 			gone := shell.Dir
 			shell.Dir, j.outcome.Shell, j.outcome.ExitCode = "", &shell, nil
 			return &stopped{wire.StatusInvalid, fmt.Sprintf("the session's directory %s is gone, so nothing ran; the session is back at the top of the workspace", gone)}
-		case err != nil || j.outcome.Status != wire.StatusCompleted || j.ctx.Err() != nil || j.takenBack():
+		case !start.Report || err != nil || j.outcome.Status != wire.StatusCompleted || j.ctx.Err() != nil || j.takenBack():
 		case report.Whole:
 			if err := j.keepShell(shell, report); err != nil {
 				j.say("the session keeps its earlier directory and variables: %v", err)
@@ -91,6 +84,25 @@ func (j *job) enterShell(b *box, command *sandbox.Command) (leave func(error) er
 		}
 		return err
 	}, nil
+}
+
+// restoreVariables adds the shell's hidden values to env, and returns the names to unset.
+func (j *job) restoreVariables(shell ledger.Shell, env map[string]string) (unset []string, err error) {
+	for _, name := range shell.Unset {
+		if env[name] == "" {
+			unset = append(unset, name)
+		}
+	}
+	for name, file := range shell.Hidden {
+		if _, replaced := env[name]; !replaced {
+			value, err := os.ReadFile(j.hiddenPath(file))
+			if err != nil {
+				return nil, fmt.Errorf("the session's variable %s is no longer on this worker; use a new session", name)
+			}
+			env[name] = string(value)
+		}
+	}
+	return unset, nil
 }
 
 // takenBack reports whether the intent asks that a run like this one leave no trace.
