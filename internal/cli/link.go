@@ -18,8 +18,10 @@ import (
 
 // link is this command's connections, each made when it is first needed.
 type link struct {
-	reached  bool
-	stack    stack.Info
+	reached bool
+	stack   stack.Info
+	// outdated is set if the stack's jobs can be seen and stopped, and no new one may go there.
+	outdated error
 	agent    *nats.Conn
 	operator *nats.Conn
 }
@@ -36,7 +38,9 @@ func (g *globals) keyring() keyring.Keyring { return keyring.Keyring{State: g.co
 
 func (g *globals) reach(ctx context.Context) (err error) {
 	if g.local() && !g.link.reached {
-		g.link.stack, err = stack.Reach(ctx, g.config)
+		if g.link.stack, err = stack.Reach(ctx, g.config); errors.Is(err, stack.ErrOtherSettings) {
+			g.link.outdated, err = err, nil
+		}
 		g.link.reached = err == nil
 	}
 	return err
@@ -75,6 +79,9 @@ func (g *globals) agentClient(ctx context.Context) (_ *client.Client, err error)
 		if g.link.agent, err = g.dial(ctx, keyring.Agents, g.agent); err != nil {
 			return nil, err
 		}
+	}
+	if g.link.outdated != nil {
+		return nil, g.link.outdated
 	}
 	return client.New(g.link.agent, g.agent)
 }

@@ -6,7 +6,6 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"io"
 	"math"
@@ -51,7 +50,7 @@ func Reach(ctx context.Context, c *config.Config) (Info, error) {
 			return info, nil
 		}
 		if !retire(ctx, lock) && reconfigured {
-			return info, errors.New("a stack with other settings is still at work in this state folder; try again when its jobs have ended")
+			return info, ErrOtherSettings
 		}
 	}
 	starter := false

@@ -2,6 +2,12 @@
 // process or start one that they share.
 package stack
 
+import "errors"
+
+// ErrOtherSettings comes with the [Info] of an on-demand stack that should make way for new settings, and is busy.
+var ErrOtherSettings = errors.New("a stack with other settings is still at work in this state folder; try again when its jobs have ended: " +
+	"`sluice jobs` lists them, and `sluice cancel ID` stops one")
+
 // Info describes the stack of a state folder.
 type Info struct {
 	URL    string `json:"url"`

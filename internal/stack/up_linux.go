@@ -130,6 +130,7 @@ func own(ctx context.Context, state string) (lockFile, error) {
 				taken = fmt.Errorf("Sluice is already up on %s with the state folder %s", info.URL, state) //nolint:staticcheck // a name
 				return true
 			}
+			notice("the stack that a command started makes way: its running commands finish first, and its background jobs are interrupted")
 			lock.signalStack(unix.SIGTERM)
 			asked = true
 		}

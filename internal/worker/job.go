@@ -312,6 +312,9 @@ func (j *job) fail(err error) {
 func (j *job) finish() bool {
 	if cause, ok := errors.AsType[*stopped](context.Cause(j.ctx)); ok && !j.committed {
 		j.outcome.Status, j.outcome.Message = cause.status, cause.message
+		if cause.status == wire.StatusInterrupted && j.Event.Background {
+			j.outcome.Message = fmt.Sprintf("worker %s was stopped, and the background job with it; start it again under a new id", j.worker.name)
+		}
 	}
 	j.outcome.Status = cmp.Or(j.outcome.Status, wire.StatusCompleted)
 	if j.report.enter(ledger.Ended, j.outcome.Status, j.outcome.Message, func(e *ledger.Event) { e.Outcome = &j.outcome }) != nil {
