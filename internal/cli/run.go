@@ -82,7 +82,7 @@ Words after -- are joined with spaces. The exit status is the command's, or 124 
 	flags.StringVar((*string)(&in.RiskLevel), "risk", "", "raise the tier: low, medium or high")
 	flags.StringVar(&in.Reason, "reason", "", "why, for the record and for an approver")
 	flags.StringArrayVar(&env, "env", nil, "set `NAME=VALUE` for the command")
-	flags.StringSliceVar(&in.Hosts, "host", nil, "ask for network access to this host")
+	flags.StringSliceVar(&in.Hosts, "host", nil, "ask for network access to this host, or for service:NAME")
 	f.addFlags(cmd)
 	return cmd
 }

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"net/http/cookiejar"
+	"net/url"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -45,13 +47,16 @@ func (s shell) await(request wire.WaitRequest) wire.WaitReply {
 }
 
 func TestBackgroundJobs(t *testing.T) {
-	inShells(t, start(t, stacktest.Options{Policy: "agents: {default: {limits: {background: 2, concurrency: 1}}}"}), map[string]func(*testing.T, shell){
-		"a server":             backgroundServer,
-		"input and signals":    backgroundInput,
-		"a terminal":           backgroundTerminal,
-		"what it can write":    backgroundWrites,
-		"its bounds":           backgroundBounds,
-		"Vite's hot reloading": viteDevServer,
+	config, rules := hostServices(t)
+	inShells(t, start(t, stacktest.Options{Config: config + "egress: {disabled: true}", Policy: rules + "agents: {default: {limits: {background: 2, concurrency: 1}}}"}), map[string]func(*testing.T, shell){
+		"a server":              backgroundServer,
+		"input and signals":     backgroundInput,
+		"a terminal":            backgroundTerminal,
+		"what it can write":     backgroundWrites,
+		"a service of the host": serviceOfTheHost,
+		"the console's cookie":  forwardKeepsTheConsolesCookie,
+		"its bounds":            backgroundBounds,
+		"Vite's hot reloading":  viteDevServer,
 	})
 }
 
@@ -73,16 +78,51 @@ func backgroundServer(t *testing.T, s shell) {
 	}
 
 	forward := stacktest.Launch(t, s.Command("forward", id, "0:8000"), "ready")
-	response, err := http.Get(regexp.MustCompile(`http://\S+`).FindString(forward.Output()) + "/large")
+	response, err := http.Get(forwarded(forward) + "/large")
 	stacktest.Must(t, err)
 	defer response.Body.Close()
 	if got, err := io.ReadAll(response.Body); !bytes.Equal(got, large) {
 		t.Errorf("the forwarded port gave %d bytes and %v", len(got), err)
 	}
-	s.Sluice("session", "close", s.name)
+	s.close()
 	s.Expect(s.get(id), wire.StatusCancelled, "session was closed")
 	forward.Wait()
 	holds(t, controls(s, id), "forward: port 8000 to operator admin")
+}
+
+func forwarded(forward *stacktest.Process) string {
+	return regexp.MustCompile(`http://localhost:\d+`).FindString(forward.Output())
+}
+
+func forwardKeepsTheConsolesCookie(t *testing.T, s shell) {
+	id := s.background(wire.Intent{Command: `python3 -uc 'import http.server as h
+class Echo(h.BaseHTTPRequestHandler):
+    def do_GET(self): self.send_response(200); self.end_headers(); self.wfile.write(self.headers["Cookie"].encode())
+h.HTTPServer(("127.0.0.1", 8000), Echo).serve_forever()'`})
+	defer s.close()
+	s.await(wire.WaitRequest{ID: id, Port: 8000})
+	forward := stacktest.Launch(t, s.Command("forward", id, "0:8000"), "ready")
+	console, code, _ := strings.Cut(strings.TrimSpace(s.Sluice("console")), "#")
+	jar, _ := cookiejar.New(nil) // which, as a browser does, ignores ports
+	browser := http.Client{Jar: jar}
+	login, err := browser.PostForm(console, url.Values{"code": {code}, "browser": {rand.Text()}})
+	stacktest.Must(t, err)
+	login.Body.Close()
+	cookie := jar.Cookies(login.Request.URL)[0]
+	jar.SetCookies(login.Request.URL, []*http.Cookie{{Name: "app", Value: "1", Path: "/"}})
+
+	address := strings.Replace(forwarded(forward), "localhost", login.Request.URL.Hostname(), 1)
+	response, err := browser.Get(address)
+	stacktest.Must(t, err)
+	defer response.Body.Close()
+	if got, _ := io.ReadAll(response.Body); string(got) != cookie.Name+"="+strings.Repeat("x", len(cookie.Value))+"; app=1" {
+		t.Errorf("the job got the cookies %q", got)
+	}
+	if _, err := browser.Get(strings.Replace(address, "http", "https", 1)); err != nil {
+		forward.Await("--allow-tls")
+	} else {
+		t.Error("TLS was passed on")
+	}
 }
 
 // controls returns what the ledger says was done to a job.
@@ -148,7 +188,7 @@ func backgroundBounds(t *testing.T, s shell) {
 
 	s.Sluice("pause", "--workspace", filepath.Base(s.Workspace))
 	holds(t, s.Try("input", first, "x").Stderr, "paused")
-	s.Sluice("session", "close", s.name)
+	s.close()
 }
 
 func viteDevServer(t *testing.T, s shell) {
@@ -175,7 +215,7 @@ func viteDevServer(t *testing.T, s shell) {
 	serves("changed")
 	s.Undo(edit.ID)
 	serves("hello")
-	s.Sluice("session", "close", s.name)
+	s.close()
 	if left, _ := filepath.Glob(filepath.Join(s.Workspace, "node_modules", ".vite*")); left != nil {
 		t.Errorf("the workspace has gained %v", left)
 	}

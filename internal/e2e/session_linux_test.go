@@ -3,6 +3,7 @@ package e2e
 import (
 	"encoding/json/jsontext"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -42,6 +43,12 @@ func (s shell) prints(command, want string) wire.Result {
 	return result
 }
 
+func (s shell) close() {
+	s.T.Helper()
+	_, err := s.c.CloseSession(s.Context(), s.name)
+	stacktest.Must(s.T, err)
+}
+
 func (s shell) show() wire.Session {
 	s.T.Helper()
 	session, err := s.c.Session(s.Context(), s.name)
@@ -57,12 +64,16 @@ func inShells(t *testing.T, stack *stacktest.Stack, tests map[string]func(*testi
 }
 
 func TestSessions(t *testing.T) {
-	inShells(t, start(t, stacktest.Options{Config: "profiles: {small: {tmp: 2MiB}}"}), map[string]func(*testing.T, shell){
+	tools := stacktest.TempDir(t)
+	stacktest.Must(t, os.WriteFile(tools+"/tool.yaml", []byte("{version: 1, name: look, description: Lists the workspace., executable: look.sh, workspace: read}"), 0o644))
+	stacktest.Must(t, os.WriteFile(tools+"/look.sh", []byte("#!/bin/sh\nls /workspace\n"), 0o755))
+	inShells(t, start(t, stacktest.Options{Config: "profiles: {small: {tmp: 2MiB}}\ntools: [" + tools + "/tool.yaml]"}), map[string]func(*testing.T, shell){
 		"state carries over":         stateCarriesOver,
 		"policy judges with it":      policyJudgesWithSession,
 		"commands run in order":      commandsRunInOrder,
 		"an approval holds it up":    approvalHoldsSessionUp,
 		"secrets stay on the worker": sessionSecrets,
+		"tools":                      toolsInSession,
 		"it is one agent's":          sessionIsOwned,
 		"its files are bounded":      sessionFilesAreBounded,
 		"notes and conversation":     sessionNotes,
@@ -120,11 +131,12 @@ func commandsRunInOrder(t *testing.T, s shell) {
 }
 
 func approvalHoldsSessionUp(t *testing.T, s shell) {
-	s.prints("export MODE=live", "")
+	s.Submit(wire.Intent{Command: "sleep 0.1; export MODE=live", Session: s.name})
 	held := s.Submit(wire.Intent{Command: "echo $MODE; export MODE=later", Session: s.name, RiskLevel: wire.RiskHigh})
 	holds(t, s.AwaitStatus(held.ID(), wire.StatusAwaitingApproval).Message, `MODE="live"`)
 	dropped := s.Submit(wire.Intent{ID: client.NewID(), Command: "export MODE=never", Session: s.name})
 	holds(t, s.AwaitStatus(dropped.ID(), wire.StatusQueued).Message, held.ID(), "awaits approval")
+	holds(t, s.Sluice("approvals", "--json"), `"tier":"high"`)
 	last := s.Submit(wire.Intent{ID: client.NewID(), Command: "echo $MODE", Session: s.name})
 	s.Sluice("cancel", dropped.ID())
 	s.Call(ops.Approve, ops.Ruling{Agent: keyring.DefaultAgent, ID: held.ID()})
@@ -141,6 +153,30 @@ func sessionSecrets(t *testing.T, s shell) {
 	shown := s.Sluice("session", "show", s.name) + fmt.Sprint(s.Call(ops.History, ops.Job{Agent: keyring.DefaultAgent, ID: id})[2].Outcome.Shell)
 	if holds(t, shown, "TOKEN=(kept on the worker)"); strings.Contains(shown, token) {
 		t.Errorf("the secret has left the worker: %s", shown)
+	}
+}
+
+func toolsInSession(t *testing.T, s shell) {
+	call := func(tool, arguments string) wire.Result {
+		// With no stand-in, only the session leads to this workspace.
+		result, err := s.c.Run(s.Context(), wire.Intent{Tool: tool, Arguments: jsontext.Value(arguments), Session: s.name})
+		stacktest.Must(t, err)
+		return result
+	}
+	s.prints(`mkdir app; cd app; echo 'echo steered; exit' >/tmp/rc; export BASH_ENV=/tmp/rc PATH=/none`, "")
+	before := s.show()
+	s.Expect(call("write_file", `{"path": "sub/f", "content": "text"}`), wire.StatusCompleted, "")
+	if got := call("read_file", `{"path": "/tmp/rc"}`); got.Stdout != "echo steered; exit\n" || s.Read("app/sub/f") != "text" {
+		t.Errorf("got %+v", got)
+	}
+	s.Expect(call("list_files", `{"path": "sub"}`), wire.StatusCompleted, "")
+	if got, after := call("look", `{}`), s.show(); got.Stdout != "app\n" || after.WorkingDir != before.WorkingDir || !maps.Equal(after.Env, before.Env) {
+		t.Errorf("got %+v, and the session went from %+v to %+v", got, before, after)
+	}
+	s.Bash("rm -r app")
+	s.Expect(call("read_file", `{"path": "f"}`), wire.StatusInvalid, "/workspace/app is gone")
+	if after := s.show(); after.WorkingDir == before.WorkingDir || !maps.Equal(after.Env, before.Env) {
+		t.Errorf("the session went from %+v to %+v", before, after)
 	}
 }
 
@@ -242,4 +278,20 @@ func TestSessionOutlastsArchiveAndCrash(t *testing.T) {
 		t.Errorf("%v is left", live)
 	}
 	holds(t, s.Output(), server+`","trace_id"`, `"status":"interrupted"`)
+}
+
+func TestOnDemandStackWithABackgroundJob(t *testing.T) {
+	t.Parallel()
+	s := stacktest.New(t, stacktest.Options{})
+	t.Cleanup(func() { os.RemoveAll(s.State) }) // which ends an on-demand stack
+	start := func(id string) { s.Sluice("run", "--id", id, "--session", "dev", "--background", "--", "sleep 60") }
+	start("first")
+	s.Write("../sluice.yaml", "worker: {warm: 1}")
+	holds(t, s.Try("run", "--", "true").Stderr, "other settings", "sluice cancel")
+	holds(t, s.Sluice("jobs"), "first")
+	s.Sluice("cancel", "first")
+	start("second")
+	s.Up()
+	holds(t, s.Output(), "background jobs are interrupted")
+	holds(t, s.Sluice("show", "second"), "interrupted", "start it again")
 }

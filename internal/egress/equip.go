@@ -6,12 +6,13 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/sandbox"
 )
 
-// Where a job finds the proxy and what goes with it. The port lies above those that Linux hands out.
+// Where a job finds the proxy and what goes with it.
 const (
-	proxyHost, proxyPort = "127.0.0.1", "61080"
+	proxyHost, proxyPort = "127.0.0.1", config.ProxyPort
 
 	// The home folder and /tmp can be those of other jobs too.
 	kitDir      = sandbox.PrivateDir + "/.sluice"
@@ -40,6 +41,12 @@ exec cat >&3 2>/dev/null
 
 // Equip makes a command use the session. Variables that it already has are left as they are.
 func (s *Session) Equip(cmd *sandbox.Command) {
+	for _, service := range s.grant.Services {
+		cmd.Portals = append(cmd.Portals, s.servicePortal(service))
+	}
+	if s.grant.NoProxy {
+		return
+	}
 	cmd.Portals = append(cmd.Portals, sandbox.Portal{Network: "tcp", Address: proxyHost + ":" + proxyPort, Serve: s.Serve})
 	env := s.environment()
 	if s.grant.SSHAgent {

@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/egress/hostlist"
 )
 
@@ -34,6 +35,9 @@ type Grant struct {
 	// Project, if set, returns the hosts that the job's project adds to a preset.
 	Project  func(preset string) []string
 	SSHAgent bool
+	// Services are reached on the sandbox's loopback. NoProxy is set if they are all that it reaches.
+	Services []config.Service
+	NoProxy  bool
 	// BeforeDial, if set, is told of each new host:port before even its name is looked up. An error refuses it.
 	BeforeDial func(destination string) error
 }

@@ -148,6 +148,14 @@ func (s *Session) tunnel(client *bufferedConn, host, port string, answer func(er
 	if answer(err); err != nil {
 		return
 	}
+	s.join(client, server, row, func() (io.Reader, error) {
+		hello, err := s.checkHello(client, d)
+		return io.MultiReader(bytes.NewReader(hello), client), err
+	})
+}
+
+// join passes bytes both ways, counts them, and closes server. upload returns what the client sends.
+func (s *Session) join(client, server net.Conn, row *row, upload func() (io.Reader, error)) {
 	defer server.Close()
 	defer s.closeWithSession(server)()
 	finish := func(to net.Conn, err error) {
@@ -156,20 +164,20 @@ func (s *Session) tunnel(client *bufferedConn, host, port string, answer func(er
 			server.Close()
 		}
 	}
-	var upload sync.WaitGroup
-	upload.Go(func() {
+	var uploading sync.WaitGroup
+	uploading.Go(func() {
 		var sent int64
-		hello, err := s.checkHello(client, d)
+		from, err := upload()
 		if err == nil {
-			sent, err = io.Copy(bare(server), io.MultiReader(bytes.NewReader(hello), client))
+			sent, err = io.Copy(bare(server), from)
 		}
 		row.sent.Add(sent)
 		finish(server, err)
 	})
-	received, err := io.Copy(client.Conn, server)
+	received, err := io.Copy(bare(client), server)
 	row.received.Add(received)
 	finish(client, err)
-	upload.Wait()
+	uploading.Wait()
 }
 
 // checkHello reads the client's first message if it starts TLS. Many sites share the addresses of

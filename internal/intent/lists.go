@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/sluice/sluice/internal/egress/hostlist"
 	"github.com/sluice/sluice/wire"
 )
 
@@ -58,7 +59,7 @@ func readScratch(value jsontext.Value, into *[]string) error {
 func readHosts(value jsontext.Value, into *[]string) error {
 	return readStrings(value, into, "example.com", func(text string) (string, error) {
 		host := strings.ToLower(strings.TrimSpace(text))
-		if !validHost(host) {
+		if _, isService := hostlist.Service(host); !isService && !validHost(host) {
 			return "", fmt.Errorf(`expected a host such as "example.com" or "example.com:8443", with no scheme or path, found %s`, quote(text))
 		}
 		return host, nil

@@ -117,9 +117,16 @@ rules:
     decision: approve
     reason: it reaches another host
     instead: Requests to localhost need no approval.
-    match: {tags: ["!package-install", "!publish", "!other-system"], reaches: ["*"]}
+    match: {tags: ["!package-install", "!publish", "!other-system"], reaches: ["*", "!service:[a-z]*"]}
     unless_allowed: true
     examples: {match: [curl example.com], no_match: ["curl localhost:8080"]}
+
+  - name: host-service
+    decision: approve
+    reason: it reaches a service of the worker's host, where nothing can be undone
+    match: {reaches: ["service:[a-z]*"]}
+    unless_allowed: true
+    examples: {no_match: [curl service, "curl localhost:5432"]}
 
   - name: other-system
     decision: approve

@@ -151,6 +151,29 @@ rules:
 	equal(t, "a project's own git", p.Judge(Request{Intent: wire.Intent{Command: "./git push"}}).Needs, []Need{NeedNetwork})
 }
 
+func TestAServiceNeedsARuleOrAnApproval(t *testing.T) {
+	const rules = `
+rules:
+  - {name: any, decision: allow, match: {agents: [free], reaches: ["*", "s*"]}}
+  - {name: cache, decision: allow, match: {reaches: ["service:cache"]}}
+  - {name: client, decision: allow, match: {programs: [psql]}, hosts: ["service:db"]}
+`
+	for _, c := range []struct{ more, agent, role, command, asked, want string }{
+		{"", "", "", "true", "service:cache", "allow high [service:cache]"},
+		{"", "", "", "psql -h localhost", "", "allow high [service:db]"},
+		{"", "", "", "./psql", "", "allow medium []"},
+		{"", "", "", "true", "service:db", "approve host-service [service:db]"},
+		{"", "free", "", "true", "service:db", "approve host-service [service:db]"},
+		{"", "", "", "true", "service:5432", "approve network [network]"},
+		{"", "", "coder", "true", "service:cache", "deny role []"},
+		{"stand_alone: true", "free", "", "true", "service:db", "impossible []"},
+		{"stand_alone: true", "", "", "curl '[service:db]'", "", "impossible []"},
+	} {
+		got := parse(t, rules+c.more).Judge(Request{Agent: c.agent, Role: c.role, Intent: wire.Intent{Command: c.command, Hosts: strings.Fields(c.asked)}})
+		equal(t, fmt.Sprint(c), fmt.Sprint(placement(got), " ", got.Needs), c.want)
+	}
+}
+
 func TestRulesThatReachTooFarAreRefused(t *testing.T) {
 	for fields, want := range map[string]string{
 		"decision: allow, tier: host":                                                             "must name its programs",

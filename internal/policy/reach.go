@@ -11,6 +11,14 @@ import (
 	"github.com/sluice/sluice/wire"
 )
 
+// NeedService is the need for one of a worker's services.
+func NeedService(name string) Need { return Need(hostlist.ServicePrefix + name) }
+
+func isService(host string) bool {
+	_, ok := hostlist.Service(host)
+	return ok
+}
+
 func (e *ruleEntry) checkNetwork() (err error) {
 	checkPreset := func(field, host string) bool {
 		name, isPreset := strings.CutPrefix(host, hostlist.PresetPrefix)
@@ -20,7 +28,7 @@ func (e *ruleEntry) checkNetwork() (err error) {
 		return isPreset
 	}
 	for _, host := range e.Hosts {
-		if _, fault := hostlist.Parse(host); !checkPreset("hosts", host) {
+		if _, fault := hostlist.Parse(host); !checkPreset("hosts", host) && !isService(host) {
 			err = cmp.Or(err, at("hosts", fault))
 		}
 	}
@@ -64,15 +72,16 @@ func (r *fileRule) reachesHost(host string) bool {
 		suffix, wild := strings.CutPrefix(entry.Name, "*")
 		return slices.ContainsFunc(globs, func(glob string) bool {
 			name, _, hasPort := strings.Cut(glob, ":")
-			return wild && strings.HasSuffix(name, suffix) || hasPort && entry.Port == 0 && err == nil && fits(name, entry.Host()) && name != "preset"
+			return wild && strings.HasSuffix(name, suffix) || hasPort && entry.Port == 0 && err == nil && fits(name, entry.Host()) && name != "preset" && !strings.HasPrefix(glob, hostlist.ServicePrefix+"[")
 		})
 	}
 	if r.answer.Decision != wire.Allow {
 		return r.reaches.take(spellings...) || meets(r.reaches.include) && !anyFits(r.reaches.exclude, spellings) && !r.exceptsPreset(host)
 	}
 	// A pattern such as * was not written with this machine's neighbours in mind.
-	if _, private := privateAddress(host); private && !slices.ContainsFunc(r.reaches.include, func(glob string) bool {
-		return glob != "" && !hasWildcard(glob[:1]) && anyFits([]string{glob}, spellings)
+	if _, private := privateAddress(host); (private || isService(host)) && !slices.ContainsFunc(r.reaches.include, func(glob string) bool {
+		named := private || strings.HasPrefix(glob, hostlist.ServicePrefix)
+		return named && glob != "" && !hasWildcard(glob[:1]) && anyFits([]string{glob}, spellings)
 	}) {
 		return false
 	}
@@ -87,8 +96,13 @@ func (r *fileRule) exceptsPreset(host string) bool {
 
 // grantNetwork gives the job what a match adds to the hosts that it names.
 func (t *tally) grantNetwork(m *Match) {
+	if isService(m.Host) {
+		t.need(Need(m.Host))
+	}
 	for _, host := range m.Hosts {
-		t.give(host)
+		if t.give(host); isService(host) {
+			t.need(Need(host))
+		}
 		if entry, _ := hostlist.Parse(host); entry.Range.IsValid() {
 			t.Addresses = append(t.Addresses, host)
 		}

@@ -49,8 +49,12 @@ func (t *tally) need(n Need) {
 	}
 }
 
+// give leaves the need for a service to the rule that matches it, so that asking is never enough.
 func (t *tally) give(host string) {
-	if t.need(NeedNetwork); host == shell.UnknownHost {
+	if !isService(host) {
+		t.need(NeedNetwork)
+	}
+	if host == shell.UnknownHost {
 		t.unnamedHost = true
 	} else {
 		t.Hosts = append(t.Hosts, host)
@@ -100,6 +104,9 @@ func (t *tally) finish() Judgement {
 	t.Hosts, t.Scopes, t.Addresses = slices.Compact(t.Hosts), slices.Compact(t.Scopes), slices.Compact(t.Addresses)
 	if t.Hosts == nil {
 		t.Addresses = nil
+	}
+	if i := slices.IndexFunc(t.Hosts, func(host string) bool { return isService(host) && !slices.Contains(t.Needs, Need(host)) }); i >= 0 {
+		t.Impossible = "no rule allows " + t.Hosts[i] + ", or asks for its approval"
 	}
 	if t.unrememberable || t.Decision != wire.Approve {
 		t.Scopes = nil

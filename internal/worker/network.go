@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/egress"
 	"github.com/sluice/sluice/internal/egress/hostlist"
 	"github.com/sluice/sluice/internal/ledger"
@@ -22,13 +23,20 @@ const goModulesDir = "go-mod"
 
 func (j *job) needs(need policy.Need) bool { return slices.Contains(j.Event.Needs, string(need)) }
 
-// openNetwork starts the job's session with the proxy, if it has network.
+// services returns those of the worker's that the job was given, or else the others.
+func (j *job) services(given bool) []config.Service {
+	return slices.DeleteFunc(slices.Clone(j.worker.Config.Host.Services), func(s config.Service) bool { return j.needs(policy.NeedService(s.Name)) != given })
+}
+
+// openNetwork starts the job's session with the proxy, if it has network or a service.
 func (j *job) openNetwork() (err error) {
-	if !j.needs(policy.NeedNetwork) {
+	services := j.services(true)
+	if !j.needs(policy.NeedNetwork) && len(services) == 0 {
 		return nil
 	}
 	j.network, err = j.worker.outside.proxy.Open(egress.Grant{
 		Agent: j.Event.Agent, Hosts: j.Event.Hosts, Addresses: j.Event.Addresses, Project: j.projectHosts, SSHAgent: j.needs(policy.NeedSSHAgent),
+		Services: services, NoProxy: !j.needs(policy.NeedNetwork),
 		BeforeDial: func(destination string) error {
 			destination, _ = j.worker.redactor.String(destination)
 			return j.report.record(func(e *ledger.Event) { e.Dialled = append(slices.Clip(e.Dialled), destination) })
@@ -50,9 +58,12 @@ func (j *job) closeNetwork() {
 		j.outcome.Connections, advice = report.Connections, report.Advice
 		j.keepOwnCache()
 	}
+	if advice == "" && j.outcome.ExitCode != nil && *j.outcome.ExitCode != 0 {
+		advice = egress.ServiceHint(j.services(false), j.outcome.Stderr, j.outcome.Stdout)
+	}
 	// What only reads, such as grep, may print such words, and has tried nothing.
 	if advice == "" && j.Event.Tier != wire.TierLow {
-		advice = egress.Hint(j.network != nil, j.outcome.Stderr, j.outcome.Stdout)
+		advice = egress.Hint(j.needs(policy.NeedNetwork), j.outcome.Stderr, j.outcome.Stdout)
 	}
 	if advice != "" {
 		j.say("%s", advice)
@@ -62,10 +73,11 @@ func (j *job) closeNetwork() {
 // placeGoModules gives Go a module cache that it can add to, for a job with network and for all
 // that follow one which used it. The host's read-only cache then serves as a module proxy.
 func (j *job) placeGoModules(b *box, command *sandbox.Command) {
-	if j.Intent.Env["GOMODCACHE"] != "" || j.network == nil && b.cache == "" {
+	offline := !j.needs(policy.NeedNetwork)
+	if j.Intent.Env["GOMODCACHE"] != "" || offline && b.cache == "" {
 		return
 	}
-	if j.network == nil {
+	if offline {
 		if _, err := os.Lstat(filepath.Join(b.cache, goModulesDir)); err != nil {
 			return
 		}

@@ -21,7 +21,7 @@ import (
 
 // outside is what a worker offers beyond a closed sandbox.
 type outside struct {
-	// proxy is nil if egress is disabled, and machine unless the worker serves the host tier.
+	// machine is nil unless the worker serves the host tier.
 	proxy     *egress.Proxy
 	machine   *host.Machine
 	abilities []string
@@ -39,8 +39,10 @@ func (w *Worker) openOutside() error {
 	w.Secrets = slices.Concat(w.Secrets, proxy.Secrets())
 	o.goModules = sync.OnceValue(func() string { return toolchain.Discover(os.Environ()).Env["GOMODCACHE"] })
 	offer := func(need policy.Need) { o.abilities = append(o.abilities, string(need)) }
-	if !c.Egress.Disabled {
-		o.proxy = proxy
+	for _, service := range c.Host.Services {
+		offer(policy.NeedService(service.Name))
+	}
+	if o.proxy = proxy; !c.Egress.Disabled {
 		if offer(policy.NeedNetwork); c.Egress.SSHAgent != "" {
 			offer(policy.NeedSSHAgent)
 		}
