@@ -18,6 +18,8 @@ import (
 var topics = map[string]func(*bench){}
 
 // topic adds a group of measures: var _ = topic("name", measure).
+//
+//nolint:unparam // the result lets the call be a declaration
 func topic(name string, measure func(*bench)) bool {
 	topics[name] = measure
 	return true

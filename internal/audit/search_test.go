@@ -34,7 +34,7 @@ func story(s *site, move bool) (jobs [][]ledger.Event) {
 	odd[2].Outcome.Changes = []wire.Change{{Path: "docs/" + awkward, Change: wire.Added}, {Path: "old.txt", Change: wire.Deleted}}
 	odd[2].Outcome.Unlisted = []wire.Change{{Path: "node_modules/**", Change: wire.Deleted}}
 	// It waits for an earlier job of its session, and is a server.
-	waits := ledger.Event{Job: ledger.Job{Agent: odd[0].Agent, ID: "odd", TraceID: odd[0].TraceID, Submitted: odd[0].Submitted}, Intent: odd[0].Intent}
+	waits := ledger.Event{Agent: odd[0].Agent, ID: "odd", TraceID: odd[0].TraceID, Submitted: odd[0].Submitted, Intent: odd[0].Intent}
 	waits.Version, waits.Kind, waits.Status, waits.Time, odd[0].Intent = 1, ledger.Waiting, wire.StatusQueued, waits.Submitted, ""
 	odd = slices.Insert(odd, 0, waits)
 	for i := range odd {

@@ -44,8 +44,12 @@ func (s Start) wrap(script, file string) string {
 	if s.Previous != "" {
 		start += "OLDPWD=" + quote(s.Previous) + "; "
 	}
-	for _, name := range s.Unset {
-		start += "unset -v " + quote(name) + "; "
+	if len(s.Unset) > 0 {
+		names := make([]string, len(s.Unset))
+		for i, name := range s.Unset {
+			names[i] = quote(name)
+		}
+		start += "unset -v " + strings.Join(names, " ") + "; "
 	}
 	if s.Report {
 		const exports = `builtin export -p; builtin printf "\0"; `

@@ -166,7 +166,7 @@ func (b *browser) click(selector string) {
 // press types keys. A carriage return is Enter.
 func (b *browser) press(keys string) {
 	b.t.Helper()
-	for _, key := range strings.Split(keys, "") {
+	for key := range strings.SplitSeq(keys, "") {
 		event := object{"type": "keyDown", "key": key, "text": key}
 		if name, named := map[string]string{"\r": "Enter", "\t": "Tab"}[key]; named {
 			event["key"], event["windowsVirtualKeyCode"] = name, key[0]

@@ -170,7 +170,7 @@ func TestPolicyApply(t *testing.T) {
 	version := decode[struct {
 		Version string `json:"version"`
 	}](t, s.Sluice("policy", "apply", "--json", s.Write("../good.yaml", askingPolicy))).Version
-	holds(t, s.Try("policy", "apply", s.Write("../bad.yaml", "rules:\n  - name: x\n    decison: deny\n")).Stderr, "bad.yaml:3", "decision")
+	holds(t, s.Try("policy", "apply", s.Write("../bad.yaml", "rules:\n  - name: x\n    decisoin: deny\n")).Stderr, "bad.yaml:3", "decision")
 	s.Stop(syscall.SIGTERM)
 	holds(t, s.Sluice("policy", "check", "rev"), "ask-first")
 	s.Up()
@@ -221,7 +221,7 @@ func TestIncident(t *testing.T) {
 		s.Sluice(append([]string{"resume"}, scope...)...)
 		s.Expect(s.Result(job), wire.StatusCompleted, "")
 	}
-	holds(t, s.Try("pause", "--agent", "defualt").Stderr, "no agent")
+	holds(t, s.Try("pause", "--agent", "defautt").Stderr, "no agent")
 
 	damage := s.Run("touch damage")
 	busy := func(round string) []string {

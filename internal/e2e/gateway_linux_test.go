@@ -82,7 +82,7 @@ func checkBadRequests(t *testing.T, s *stacktest.Stack) {
 		{400, "POST /v1/run?apply=never", `{"command": "touch f"}`, "no parameter"},
 		{400, "POST /v1/tools/write_file?apply=never;", `{"path": "f", "content": ""}`, "query"},
 		{400, "POST /v1/jobs/a/undo", `{"id": "b"}`, "differs"},
-		{400, "POST /v1/jobs/a/undo", `{"sinse": true}`, "sinse"},
+		{400, "POST /v1/jobs/a/undo", `{"sincee": true}`, "sincee"},
 		{400, "POST /v1/tools/read_file", `{"path"`, "JSON"},
 		{400, "POST /v1/check", `{}`, "command"},
 		{400, "GET /v1/ws", "", "WebSocket"},

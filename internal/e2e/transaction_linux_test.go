@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -218,8 +219,8 @@ func TestRandomOperationsMatchAPlainCopy(t *testing.T) {
 					trees, jobs = append(trees, before), append(jobs, result.ID)
 				}
 			}
-			for i := len(jobs) - 1; i >= 0; i-- {
-				s.Undo(jobs[i])
+			for i, job := range slices.Backward(jobs) {
+				s.Undo(job)
 				equal(t, s.Bash(withTimes), trees[i])
 			}
 		}

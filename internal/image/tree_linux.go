@@ -72,7 +72,7 @@ func (t *tree) apply(ctx context.Context, layer io.Reader) error {
 	entries, written := tar.NewReader(layer), map[string]bool{}
 	for ctx.Err() == nil {
 		header, err := entries.Next()
-		if err == io.EOF {
+		if errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return err

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/klauspost/compress/s2"
+	"github.com/klauspost/compress/zstd"
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -66,8 +66,8 @@ func (s *Store) write(ctx context.Context, subject string, value any, revision u
 		return 0, err
 	}
 	if packed {
-		msg.Data = s2.EncodeBetter(nil, msg.Data)
-		msg.Header.Set(headerPacked, "s2")
+		msg.Data = zstd.EncodeTo(nil, msg.Data)
+		msg.Header.Set(headerPacked, "zstd")
 	}
 	ack, err := s.js.PublishMsg(ctx, msg, jetstream.WithExpectLastSequencePerSubject(revision))
 	if bus.LostRace(err) {
@@ -84,7 +84,7 @@ func decode(msg *jetstream.RawStreamMsg, err error, into any, version *int) erro
 		return ErrUnknown
 	}
 	if err == nil && msg.Header.Get(headerPacked) != "" {
-		msg.Data, err = s2.Decode(nil, msg.Data)
+		msg.Data, err = zstd.DecodeTo(nil, msg.Data)
 	}
 	if err == nil {
 		err = json.Unmarshal(msg.Data, into)

@@ -44,7 +44,7 @@ var bash = sync.OnceValues(func() (string, error) { return exec.LookPath("bash")
 
 func newFolder(t *testing.T) folder {
 	f := folder{t.TempDir(), t.TempDir()}
-	for _, name := range strings.Fields("cat head tail mkdir sort") {
+	for name := range strings.FieldsSeq("cat head tail mkdir sort") {
 		program, err := exec.LookPath(name)
 		must(t, err)
 		must(t, os.Symlink(program, filepath.Join(f.path, name)))
@@ -145,7 +145,7 @@ func TestWrittenFilesReadBack(t *testing.T) {
 
 func TestReadAndList(t *testing.T) {
 	f := newFolder(t)
-	for _, name := range strings.Fields("f .hidden src/a.go src/deep/b.go src/c.txt .git/config node_modules/m/x.go env/pyvenv.cfg") {
+	for name := range strings.FieldsSeq("f .hidden src/a.go src/deep/b.go src/c.txt .git/config node_modules/m/x.go env/pyvenv.cfg") {
 		f.write(t, name, "1\n2\r\n3\n4\xff")
 	}
 	long := strings.Repeat("é", shortFile/2) + "\x00\xff\n"

@@ -214,7 +214,7 @@ func (m *Manifest) checkExecutable() error {
 	switch {
 	case bytes.HasPrefix(start, []byte("\x7fELF")):
 	case !bytes.HasPrefix(line, []byte("#!")):
-		return errors.New("expected a Linux program, or a script whose very first bytes are #!")
+		return errors.New("expected a Linux program, or a script with #! as its very first bytes")
 	case bytes.HasSuffix(line, []byte("\r")):
 		return errors.New("the script has CRLF line ends, which Linux cannot start; save it with LF")
 	}

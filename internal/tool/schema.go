@@ -194,7 +194,7 @@ func (s *schema) mendObject(node *jsonschema.Schema, value jsontext.Value, place
 	}
 	for name, property := range node.Properties {
 		if members[name] == nil && property.Default != nil {
-			members[name] = jsontext.Value(property.Default)
+			members[name] = property.Default
 		}
 	}
 	for _, name := range node.Required {

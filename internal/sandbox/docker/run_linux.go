@@ -90,7 +90,7 @@ func (s *box) outOfMemory() bool {
 	wait := s.backend.client.ContainerWait(ctx, s.name, client.ContainerWaitOptions{})
 	select {
 	case <-wait.Result:
-	case <-wait.Error:
+	case <-wait.Error: //nolint:errcheck // the inspection below tells
 	}
 	found, err := s.backend.client.ContainerInspect(ctx, s.name, client.ContainerInspectOptions{})
 	return err == nil && found.Container.State != nil && found.Container.State.OOMKilled

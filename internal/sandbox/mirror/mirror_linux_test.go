@@ -64,7 +64,7 @@ func TestFollowsAnyChanges(t *testing.T) {
 			}
 		}
 		tree.watcher.events.Close()
-		<-ended
+		<-ended //nolint:errcheck // it fails since the events were closed
 		tree.close()
 	}
 }

@@ -257,7 +257,7 @@ func (t *tree) copyLink(path string, st *unix.Stat_t) error {
 // copyFile writes in place if the host did, so that the command gets the same events.
 func (t *tree) copyFile(path string, e *entry, inPlace bool) error {
 	st := e.stat
-	var content io.Reader = io.MultiReader()
+	content := io.MultiReader()
 	switch fd, err := t.open(path, unix.O_RDONLY); {
 	case errors.Is(err, fs.ErrPermission):
 		st.Mode, st.Size = unix.S_IFREG, 0

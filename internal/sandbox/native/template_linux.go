@@ -52,7 +52,7 @@ func (z *zygote) template(req view.Plan, id identity) (t template, err error) {
 		done := make(chan struct{})
 		onOwnThread(func() {
 			defer close(done)
-			t, err = z.buildTemplate(req, id)
+			t, err = z.buildTemplate(req)
 		})
 		if <-done; err != nil {
 			return t, err
@@ -75,7 +75,7 @@ func (c *templates) forget(key templateKey) template {
 }
 
 // buildTemplate moves the calling thread into a new root.
-func (z *zygote) buildTemplate(req view.Plan, id identity) (t template, err error) {
+func (z *zygote) buildTemplate(req view.Plan) (t template, err error) {
 	if t.shown, err = req.Entries(z.Entries); err != nil {
 		return t, err
 	}

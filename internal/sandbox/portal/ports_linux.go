@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/binary"
 	"encoding/hex"
+	"errors"
 	"fmt"
 	"maps"
 	"net"
@@ -129,10 +130,10 @@ func connect(ctx context.Context, socket int, address unix.Sockaddr) (net.Conn, 
 	defer context.AfterFunc(ctx, func() { _ = file.SetWriteDeadline(time.Now()) })() // fails only once closed
 	if raw.Write(func(fd uintptr) bool {
 		err = unix.Connect(int(fd), address)
-		return err != unix.EINPROGRESS && err != unix.EALREADY
+		return !errors.Is(err, unix.EINPROGRESS) && !errors.Is(err, unix.EALREADY)
 	}) != nil {
 		return nil, context.Cause(ctx)
-	} else if err != nil && err != unix.EISCONN {
+	} else if err != nil && !errors.Is(err, unix.EISCONN) {
 		return nil, err
 	}
 	return net.FileConn(file)

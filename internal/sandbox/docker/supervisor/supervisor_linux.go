@@ -104,7 +104,8 @@ func serve() error {
 
 func (s *supervisor) connect() (err error) {
 	stdout, at := fdio.Pollable(unix.Stdout, "stdout"), &net.UnixAddr{Name: Socket}
-	link, kind := net.Conn(nil), byte(Direct)
+	var link net.Conn
+	kind := byte(Direct)
 	if link, err = net.DialUnix("unix", nil, at); err != nil {
 		link, kind = stdio{stdout, fdio.Pollable(unix.Stdin, "stdin")}, Relayed
 	} else if s.handover, err = net.DialUnix("unix", nil, at); err != nil {

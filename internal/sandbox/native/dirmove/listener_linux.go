@@ -164,7 +164,7 @@ func (l Listener) readString(pid int, address uintptr) (string, bool) {
 	local.SetLen(len(buf))
 	// The read stops short at an unmapped page.
 	n, err := unix.ProcessVMReadv(pid, []unix.Iovec{local}, []unix.RemoteIovec{{Base: address, Len: len(buf)}}, 0)
-	if err == unix.EPERM { // the filter of older Docker versions refuses that call
+	if errors.Is(err, unix.EPERM) { // the filter of older Docker versions refuses that call
 		var memory int
 		if memory, err = fdio.Open(l.Proc, fmt.Sprintf("%d/mem", pid), unix.O_RDONLY); err == nil {
 			n, err = unix.Pread(memory, buf, int64(address))
