@@ -58,6 +58,7 @@ for (const [outcome, text] of [
   [await run("echo no >&2; exit 3"), /no\n.*exit code 3/],
   [await run("sudo true"), /denied.*privilege/],
   [await call("read_file", {}), /path/],
+  [await call("await_job", { id: "a" }), /unknown argument "id"/],
   [await call("no_such_tool", {}), /no_such_tool/],
 ] as const) {
   assert.equal(outcome.isError, true);
@@ -78,7 +79,7 @@ assert.match(held.text, new RegExp(`await_job with {"job": "${held.id}"}`));
 const behind = await run("echo later");
 assert.equal(behind.status, "queued");
 assert.match(behind.text, new RegExp(`behind job ${held.id}`));
-assert.equal((await call("await_job", { job: held.id, timeout: 0.05 })).status, "awaiting_approval");
+assert.equal((await call("await_job", { job: held.id, timeout: "0.05" })).status, "awaiting_approval");
 const waiting = call("await_job", { job: held.id });
 await sleep(20);
 operator("approve", held.id);

@@ -135,7 +135,7 @@ func choosePlace(workers []registry.Worker, agent registry.Agent, in wire.Intent
 		resolved = path.Join(sandbox.WorkspaceDir, dir)
 	}
 	if !pathtree.Within(sandbox.WorkspaceDir, resolved) && !pathtree.Within(sandbox.TmpDir, resolved) && !pathtree.Within(found.Path, resolved) {
-		return found, refuse(wire.StatusInvalid, "\"working_dir\" %q is outside the workspace and /tmp; use a path under /workspace, or one of: %s", in.WorkingDir, list(usable))
+		return found, refuse(wire.StatusInvalid, "\"working_dir\" %q is outside the workspace and /tmp; use a path under /workspace; the agent may use: %s", in.WorkingDir, list(usable))
 	}
 	return found, nil
 }

@@ -16,6 +16,8 @@ import (
 	"github.com/sluice/sluice/wire"
 )
 
+const cancelRoute = "POST /v1/jobs/{id}/cancel"
+
 func apiRoutes() map[string]Handler {
 	return map[string]Handler{
 		"POST /v1/run":   runBody,
@@ -27,7 +29,7 @@ func apiRoutes() map[string]Handler {
 		"GET /v1/jobs/{id}/frames":  streamJob,
 		"GET /v1/jobs/{id}/diff":    diffJob,
 		"POST /v1/jobs/{id}/undo":   undoJob,
-		"POST /v1/jobs/{id}/cancel": answer(cancelJob),
+		cancelRoute:                 answer(cancelJob),
 		"GET /v1/jobs/{id}/output":  answer(readOutput),
 		"POST /v1/jobs/{id}/wait":   answer(waitFor),
 		"POST /v1/jobs/{id}/input":  answer(writeInput),

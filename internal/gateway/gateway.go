@@ -139,10 +139,11 @@ func (g *gateway) admit(w http.ResponseWriter, r *http.Request, handle Handler) 
 	if err != nil {
 		return err
 	}
-	if err := s.enter(); err != nil {
+	leave, err := s.enter(r.Pattern == cancelRoute)
+	if err != nil {
 		return err
 	}
-	defer s.leave()
+	defer leave()
 	who := caller{s, func() bool {
 		_, ok := g.Authenticate(token)
 		return ok
@@ -199,20 +200,21 @@ func (g *gateway) seat(agent string) (*seat, error) {
 	return g.seats[agent], nil
 }
 
-// enter counts a request against both limits. Unless it fails, leave must follow.
-func (s *seat) enter() error {
+// enter counts a request against both limits. A cancellation needs no room: it is how an agent makes some.
+func (s *seat) enter(cancels bool) (leave func(), err error) {
 	if !s.limiter.Allow() {
-		return rpc.Errorf(errorRateLimited, "agent %s may send %d requests a second (http.rate); slow down", s.agent, s.limiter.Burst())
+		return nil, rpc.Errorf(errorRateLimited, "agent %s may send %d requests a second (http.rate); slow down", s.agent, s.limiter.Burst())
+	}
+	if cancels {
+		return func() {}, nil
 	}
 	select {
 	case s.open <- struct{}{}:
-		return nil
+		return func() { <-s.open }, nil
 	default:
-		return rpc.Errorf(errorRateLimited, "agent %s may have %d requests open (http.concurrency); wait until one has ended", s.agent, cap(s.open))
+		return nil, rpc.Errorf(errorRateLimited, "agent %s may have %d requests open (http.concurrency); wait until one has ended", s.agent, cap(s.open))
 	}
 }
-
-func (s *seat) leave() { <-s.open }
 
 // loadedBody is a request's body in memory.
 type loadedBody struct {

@@ -18,16 +18,17 @@ import (
 
 func TestLimitsAreForEachAgent(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		mux := http.NewServeMux()
+		nap := func(_ http.ResponseWriter, r *http.Request, _ *client.Client) error {
+			time.Sleep(time.Duration(len(body(r))) * time.Second)
+			return nil
+		}
+		mux, path := http.NewServeMux(), "/nap"
 		Mount(mux, Options{
 			Conn: new(nats.Conn), Authenticate: func(token string) (string, bool) { return token, true }, Rate: 3, Concurrency: 1,
-			Extra: map[string]Handler{"POST /nap": func(_ http.ResponseWriter, r *http.Request, _ *client.Client) error {
-				time.Sleep(time.Duration(len(body(r))) * time.Second)
-				return nil
-			}},
+			Extra: map[string]Handler{"POST /nap": nap, cancelRoute: nap},
 		})
 		expect := func(agent, nap string, status int, cause string) {
-			r, w := httptest.NewRequest("POST", "/nap", io.MultiReader(strings.NewReader(nap))), httptest.NewRecorder()
+			r, w := httptest.NewRequest("POST", path, io.MultiReader(strings.NewReader(nap))), httptest.NewRecorder()
 			r.Header.Set("Authorization", "bearer "+agent)
 			if mux.ServeHTTP(w, r); w.Code != status || !strings.Contains(w.Body.String(), cause) {
 				t.Errorf("%s got %d, not %d: %s", agent, w.Code, status, w.Body)
@@ -42,6 +43,10 @@ func TestLimitsAreForEachAgent(t *testing.T) {
 		go expect("a", "z", 200, "")
 		synctest.Wait()
 		expect("a", "", 429, "http.concurrency")
+		path = "/v1/jobs/a/cancel"
+		expect("a", "", 200, "")
+		expect("a", "", 429, "http.rate")
+		path = "/nap"
 		expect("b", "zz", 200, "")
 		expect("a", "", 200, "")
 	})

@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -17,6 +18,7 @@ import (
 	"github.com/sluice/sluice/internal/modeltext"
 	"github.com/sluice/sluice/internal/rpc"
 	"github.com/sluice/sluice/internal/textsafe"
+	"github.com/sluice/sluice/internal/tool"
 	"github.com/sluice/sluice/internal/version"
 	"github.com/sluice/sluice/wire"
 )
@@ -102,14 +104,14 @@ func interruptible(ctx context.Context) (_ context.Context, done func()) {
 	}
 }
 
-func ownTools() []*mcp.Tool {
+var ownTools = sync.OnceValue(func() []*mcp.Tool {
 	const id = `"job": {"type": "string", "description": "The job's id."}`
 	return []*mcp.Tool{{
 		Name: toolAwait,
 		Description: "Wait for a job that awaits a person's approval, or is queued behind one, and get its result. " +
 			"If it still waits when the time is up, you get its status and may call again. This cannot approve anything.",
 		InputSchema: jsontext.Value(`{"type": "object", "required": ["job"], "additionalProperties": false, "properties": {` + id +
-			fmt.Sprintf(`, "timeout": {"type": "number", "minimum": 0, "maximum": %d, "description": "Seconds to wait; %d by default."}}}`, wire.MaxWait, wire.DefaultWait)),
+			fmt.Sprintf(`, "timeout": {"type": "number", "minimum": 0, "maximum": %d, "default": %d, "description": "Seconds to wait."}}}`, wire.MaxWait, wire.DefaultWait)),
 		Annotations: &mcp.ToolAnnotations{ReadOnlyHint: true},
 	}, {
 		Name:        toolCancel,
@@ -117,6 +119,33 @@ func ownTools() []*mcp.Tool {
 		InputSchema: jsontext.Value(`{"type": "object", "required": ["job"], "additionalProperties": false, "properties": {` + id + `}}`),
 		Annotations: &mcp.ToolAnnotations{IdempotentHint: true, DestructiveHint: new(false)},
 	}}
+})
+
+// ownTool returns nil for any tool but those two.
+func ownTool(name string) *mcp.Tool {
+	if at := slices.IndexFunc(ownTools(), func(own *mcp.Tool) bool { return own.Name == name }); at >= 0 {
+		return ownTools()[at]
+	}
+	return nil
+}
+
+func (o Origin) callOwn(ctx context.Context, own *mcp.Tool, sent jsontext.Value, observe func(wire.Frame)) (wire.Result, error) {
+	var arguments struct {
+		Job     string  `json:"job"`
+		Timeout float64 `json:"timeout"`
+	}
+	mended, err := tool.ReadArguments(wire.Tool{Name: own.Name, Schema: own.InputSchema.(jsontext.Value)}, sent)
+	if err == nil {
+		err = json.Unmarshal(mended, &arguments)
+	}
+	if err != nil {
+		return wire.Result{}, err
+	}
+	id := strings.TrimSpace(arguments.Job)
+	if own.Name == toolCancel {
+		return o.Client.Cancel(ctx, id)
+	}
+	return await(ctx, o.Client, id, duration(arguments.Timeout), observe)
 }
 
 func (o Origin) list(ctx context.Context) (mcp.Result, error) {
@@ -125,15 +154,15 @@ func (o Origin) list(ctx context.Context) (mcp.Result, error) {
 		return nil, err
 	}
 	listed := &mcp.ListToolsResult{CacheScope: "private"}
-	for _, tool := range tools {
-		if tool.Name == toolAwait || tool.Name == toolCancel {
+	for _, t := range tools {
+		if ownTool(t.Name) != nil {
 			continue
 		}
 		if o.Session == "" {
-			tool.Schema = withSessionArgument(tool.Schema)
+			t.Schema = withSessionArgument(t.Schema)
 		}
 		listed.Tools = append(listed.Tools, &mcp.Tool{
-			Name: tool.Name, Description: tool.Description, InputSchema: tool.Schema, Annotations: &mcp.ToolAnnotations{ReadOnlyHint: tool.ReadOnly},
+			Name: t.Name, Description: t.Description, InputSchema: t.Schema, Annotations: &mcp.ToolAnnotations{ReadOnlyHint: t.ReadOnly},
 		})
 	}
 	listed.Tools = slices.Concat(listed.Tools, ownTools())
@@ -183,23 +212,12 @@ func (o Origin) intent(params *mcp.CallToolParamsRaw) (wire.Intent, error) {
 func (o Origin) call(ctx context.Context, request *mcp.CallToolRequest) (wire.Result, error) {
 	observe, stop := reportProgress(ctx, request)
 	defer stop()
-	if name := request.Params.Name; name == toolAwait || name == toolCancel {
-		arguments := struct {
-			ID      string  `json:"job"`
-			Timeout float64 `json:"timeout"`
-			Session string  `json:"sluice_session"` // a model may give it everywhere
-		}{Timeout: wire.DefaultWait}
-		if err := decode(request.Params.Arguments, &arguments); err != nil {
-			return wire.Result{}, err
-		}
-		if name == toolCancel {
-			return o.Client.Cancel(ctx, arguments.ID)
-		}
-		return await(ctx, o.Client, arguments.ID, duration(min(arguments.Timeout, wire.MaxWait)), observe)
-	}
 	in, err := o.intent(request.Params)
 	if err != nil {
 		return wire.Result{}, err
+	}
+	if own := ownTool(in.Tool); own != nil {
+		return o.callOwn(ctx, own, in.Arguments, observe)
 	}
 	// A submission that was cut off might be stored, with nobody left who knows its id.
 	steady, release := context.WithTimeout(context.WithoutCancel(ctx), rpc.Timeout)

@@ -110,7 +110,8 @@ func (s *socket) begin(ctx context.Context, data []byte, requests *sync.WaitGrou
 		_ = json.Unmarshal(data, &request) // for its ref
 	}
 	reply := socketReply{Ref: request.Ref, ID: request.ID}
-	if refusal := s.enter(); refusal != nil {
+	leave, refusal := s.enter(request.Verb == "cancel")
+	if refusal != nil {
 		s.fail(ctx, reply, refusal)
 		return
 	}
@@ -121,12 +122,12 @@ func (s *socket) begin(ctx context.Context, data []byte, requests *sync.WaitGrou
 	if err == nil && job != nil {
 		reply.ID = job.ID()
 		requests.Go(func() {
-			defer s.leave()
+			defer leave()
 			s.relay(ctx, reply, job)
 		})
 		return
 	}
-	if s.leave(); err != nil {
+	if leave(); err != nil {
 		s.fail(ctx, reply, err)
 	} else {
 		s.send(ctx, reply)

@@ -25,6 +25,9 @@ func Result(r wire.Result) string {
 	if r.Stderr != "" {
 		parts = append(parts, "[stderr]\n"+r.Stderr)
 	}
+	if strings.Contains(r.Stdout, "\ufffd") {
+		parts = append(parts, "[\ufffd may stand for bytes that are not UTF-8. Writing this text back would lose them; edit_file keeps them.]")
+	}
 	facts := []string{string(r.Status)}
 	if r.ExitCode != nil {
 		facts = append(facts, fmt.Sprintf("exit code %d", *r.ExitCode))

@@ -58,7 +58,7 @@ func Unwrap(call wire.Intent) (wire.Intent, error) {
 }
 
 func unwrap(tool wire.Tool, call wire.Intent) (wire.Intent, error) {
-	arguments, err := readArguments(tool, call.Arguments)
+	arguments, err := ReadArguments(tool, call.Arguments)
 	if err != nil {
 		return call, err
 	}

@@ -132,8 +132,8 @@ type compiledVersion struct {
 	*schema
 }
 
-// readArguments mends and checks a call's arguments.
-func readArguments(tool wire.Tool, arguments jsontext.Value) (jsontext.Value, error) {
+// ReadArguments mends and checks a call's arguments.
+func ReadArguments(tool wire.Tool, arguments jsontext.Value) (jsontext.Value, error) {
 	cached, _ := compiledSchemas.Load(tool.Name)
 	version, _ := cached.(*compiledVersion)
 	if version == nil || version.source != string(tool.Schema) {
@@ -153,7 +153,7 @@ func readArguments(tool wire.Tool, arguments jsontext.Value) (jsontext.Value, er
 
 // Resolve returns the intent that carries out a call. Its error tells a model what to send instead.
 func (d Definition) Resolve(call wire.Intent) (wire.Intent, error) {
-	arguments, err := readArguments(d.Tool, call.Arguments)
+	arguments, err := ReadArguments(d.Tool, call.Arguments)
 	if err != nil {
 		return call, err
 	}

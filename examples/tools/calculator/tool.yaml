@@ -3,7 +3,7 @@ name: calculator
 group: examples
 description: >-
   Add, subtract, multiply or divide two numbers, or raise one to a power. Use it for any arithmetic
-  whose answer matters, instead of working it out yourself.
+  whose answer matters, instead of working it out yourself. Results have 15 significant digits.
 executable: calculator.mts
 schema:
   type: object

@@ -17,8 +17,12 @@ function fail(message: string): never {
 function dueTime({ in_minutes, at }: Arguments): Date {
   if (in_minutes !== undefined && !at) return new Date(Date.now() + in_minutes * 60_000);
   if (in_minutes !== undefined || !at) fail('give either "in_minutes" or "at"');
-  const time = new Date(/T.*(Z|[+-]\d\d:\d\d)$/.test(at) ? at : NaN);
-  if (Number.isNaN(time.getTime())) fail('"at" must be a time with its zone, such as 2030-05-17T08:00+02:00');
+  let time: Date;
+  try {
+    time = new Date(Temporal.Instant.from(at).epochMilliseconds); // Date alone would take 31 February
+  } catch {
+    fail('"at" must be a time with its zone, such as 2030-05-17T08:00+02:00');
+  }
   if (time.getTime() < Date.now()) fail(`"at" has passed; it is now ${new Date().toISOString()}`);
   return time;
 }

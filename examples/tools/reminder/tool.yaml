@@ -19,3 +19,4 @@ schema:
 tests:
   - {arguments: {text: take an umbrella, in_minutes: "30"}, output: take an umbrella}
   - {arguments: {text: call back, at: tomorrow}, fails: true, output: a time with its zone}
+  - {arguments: {text: call back, at: "2999-02-31T08:00Z"}, fails: true, output: a time with its zone}
