@@ -5,7 +5,7 @@ export CGO_ENABLED = $(if $(RACE),1,0)
 PREFIX = /usr/local
 TARGETS = linux/amd64 linux/arm64 darwin/amd64 darwin/arm64 windows/amd64 windows/arm64
 
-.PHONY: build install dist try-install demo test bench lint
+.PHONY: build install dist try-install demo test bench chaos lint
 
 build:
 	go build -o bin/ ./cmd/...
@@ -30,6 +30,10 @@ test:
 # TOPICS picks some, such as TOPICS='latency output'.
 bench:
 	go run ./bench $(TOPICS)
+
+# Needs root and clickhouse-server. CHAOS holds flags, such as CHAOS='-jobs 500 -seed 7'.
+chaos:
+	go run ./chaos $(CHAOS)
 
 lint:
 	go vet ./...

@@ -38,7 +38,8 @@ func LoadContext(path string) (Context, error) {
 
 // Dial connects to NATS, and from then on reconnects for as long as it takes.
 func (c Context) Dial(extra ...nats.Option) (*nats.Conn, error) {
-	options := []nats.Option{nats.MaxReconnects(-1), nats.ReconnectWait(250 * time.Millisecond)}
+	// By default it would take minutes to leave a server that hangs.
+	options := []nats.Option{nats.MaxReconnects(-1), nats.ReconnectWait(250 * time.Millisecond), nats.PingInterval(5 * time.Second)}
 	if c.Password != "" {
 		options = append(options, nats.UserInfo(c.User, c.Password))
 	}

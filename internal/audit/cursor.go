@@ -31,7 +31,7 @@ type cursor struct {
 
 func (a *Auditor) cursor(ctx context.Context, key string) (cursor, error) {
 	c := cursor{key: key}
-	entry, err := a.Bus.Control.Get(ctx, key)
+	entry, err := bus.Insist(ctx, func(ctx context.Context) (jetstream.KeyValueEntry, error) { return a.Bus.Control.Get(ctx, key) })
 	if errors.Is(err, jetstream.ErrKeyNotFound) {
 		return c, nil
 	}
@@ -52,7 +52,7 @@ func (a *Auditor) advance(ctx context.Context, c *cursor, through uint64) error 
 	c.Version, c.Through = formatVersion, through
 	data, err := json.Marshal(c)
 	if err == nil {
-		c.revision, err = a.Bus.Control.Update(ctx, c.key, data, c.revision)
+		c.revision, err = bus.Insist(ctx, func(ctx context.Context) (uint64, error) { return a.Bus.Control.Update(ctx, c.key, data, c.revision) })
 	}
 	if bus.LostRace(err) {
 		return ledger.ErrLost

@@ -215,7 +215,11 @@ func (a *Auditor) Operations(ctx context.Context, q ledger.Query) ([]ledger.Oper
 		s.subject = ledger.OperationSubject
 		err := a.scan(ctx, s, func(r ledger.Record) error {
 			var op ledger.Operation
-			if json.Unmarshal(r.Data, &op) == nil && q.Spans(op.Time) {
+			unread := json.Unmarshal(r.Data, &op)
+			if err := ledger.CheckFormat(op.Version); err != nil {
+				return fmt.Errorf("ledger record %d: %w", r.Seq, err)
+			}
+			if unread == nil && q.Spans(op.Time) {
 				older = append(older, op)
 			}
 			if q.Limit > 0 && len(older)+len(found) > q.Limit {

@@ -34,7 +34,9 @@ func (l *link) close() {
 // local reports whether the stack runs on this machine, out of this state folder.
 func (g *globals) local() bool { return !service.External(g.config) }
 
-func (g *globals) keyring() keyring.Keyring { return keyring.Keyring{State: g.config.State} }
+func (g *globals) keyring() keyring.Keyring {
+	return keyring.Keyring{State: g.config.State, CA: g.config.NATS.CA}
+}
 
 func (g *globals) reach(ctx context.Context) (err error) {
 	if g.local() && !g.link.reached {

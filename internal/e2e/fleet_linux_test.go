@@ -2,68 +2,40 @@ package e2e
 
 import (
 	"fmt"
-	"net"
+	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
 	"time"
 
-	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/sluice/sluice/internal/bus"
 	"github.com/sluice/sluice/internal/keyring"
 	"github.com/sluice/sluice/internal/stacktest"
+	"github.com/sluice/sluice/internal/stacktest/fleet"
 	"github.com/sluice/sluice/wire"
 )
 
-// fleet is the separate services on a NATS server that is set up as the manual says.
-type fleet struct {
-	*stacktest.Stack
-	nats       *server.Server
-	natsConfig string
-}
-
-func newFleet(t *testing.T, o stacktest.Options) *fleet {
+// startFleet starts one dispatcher, and a worker named a that serves the workspace.
+func startFleet(t *testing.T, o fleet.Options) (*fleet.Fleet, *fleet.Service) {
 	t.Parallel()
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	stacktest.Must(t, err)
-	address := listener.Addr().String()
-	o.Env = append(o.Env, "SLUICE_NATS_URL=nats://"+address)
-	f := &fleet{Stack: stacktest.New(t, o)}
-	f.Write("../sluice.conf", f.Sluice("nats-config"))
-	f.natsConfig = f.Write("../nats.conf", fmt.Sprintf("listen: %q\njetstream {store_dir: %q, sync_interval: always}\ninclude sluice.conf\n", address, f.Dir))
-	listener.Close()
-	f.startNATS()
-	t.Cleanup(f.stopNATS)
-	return f
-}
-
-func (f *fleet) startNATS() {
-	options, err := server.ProcessConfigFile(f.natsConfig)
-	stacktest.Must(f.T, err)
-	options.NoSigs = true
-	f.nats, err = server.NewServer(options)
-	stacktest.Must(f.T, err)
-	f.nats.Start()
-	stacktest.Eventually(f.T, "NATS is ready", func() bool { return f.nats.ReadyForConnections(time.Second) })
-}
-
-func (f *fleet) stopNATS() {
-	f.nats.Shutdown()
-	f.nats.WaitForShutdown()
-}
-
-func (f *fleet) service(program string, args ...string) *stacktest.Process {
-	return stacktest.Launch(f.T, f.Exec(stacktest.Program(f.T, program), args...), program+" ready")
+	f := fleet.Start(t, o)
+	f.Dispatcher("dispatcher")
+	worker := f.Worker("a")
+	f.Sluice("workspace", "add", "project", f.Workspace)
+	return f, worker
 }
 
 func TestSeparateServices(t *testing.T) {
-	f := newFleet(t, stacktest.Options{})
-	first := f.service("dispatcher")
+	t.Parallel()
+	f := fleet.Start(t, fleet.Options{})
+	first := f.Dispatcher("first")
 	f.Expect(f.Do(wire.Intent{Command: "true"}), wire.StatusFailed, "no worker")
-	f.service("dispatcher")
-	f.service("worker", "--name", "a")
-	f.service("worker", "--name", "b")
+	f.Dispatcher("second")
+	f.Worker("a")
+	f.Worker("b")
 	holds(t, stacktest.Capture(t, f.Exec(stacktest.Program(t, "worker"), "--name", "a")).Stderr, "already running")
 
 	holds(t, f.Sluice("run", "--json", "--target", "b", "--", "touch f; ls"), `"stdout":"f\n"`, `"worker":"b"`, `"applied":false`, "scratch")
@@ -78,18 +50,15 @@ func TestSeparateServices(t *testing.T) {
 	first.Stop(syscall.SIGKILL)
 	streaming := f.Submit(wire.Intent{ID: "streaming", Command: "echo before; until test -e go; do sleep 0.05; done; echo after"})
 	f.AwaitStatus("streaming", wire.StatusRunning)
-	f.stopNATS()
+	f.Nodes[0].Stop(syscall.SIGINT)
 	f.Write("go", "")
-	f.startNATS()
+	f.StartNATS()
 	equal(t, f.Result(streaming).Stdout, "before\nafter\n")
 	equal(t, f.Run("cat f").Stdout, "1\n")
 }
 
 func TestAStalledWorkerCommitsNothingThatItHasLost(t *testing.T) {
-	f := newFleet(t, stacktest.Options{})
-	f.service("dispatcher")
-	worker := f.service("worker", "--name", "a")
-	f.Sluice("workspace", "add", "project", f.Workspace)
+	f, worker := startFleet(t, fleet.Options{})
 	job := f.Submit(wire.Intent{ID: "lost", Command: "echo begun; touch f; sleep 5"})
 	stacktest.Eventually(t, "it streams", func() bool { return strings.Contains(steps(f.Stack, "lost"), "streaming") })
 	worker.Signal(syscall.SIGSTOP)
@@ -99,12 +68,8 @@ func TestAStalledWorkerCommitsNothingThatItHasLost(t *testing.T) {
 }
 
 func TestNothingRunsWithoutTheLedger(t *testing.T) {
-	f := newFleet(t, stacktest.Options{})
-	f.service("dispatcher")
-	f.service("worker", "--name", "a")
-	f.Sluice("workspace", "add", "project", f.Workspace)
-	js, err := jetstream.New(f.Conn(keyring.Services, keyring.Dispatcher))
-	stacktest.Must(t, err)
+	f, _ := startFleet(t, fleet.Options{})
+	js := f.JS
 	stream, err := js.Stream(f.Context(), "SLUICE_LEDGER")
 	stacktest.Must(t, err)
 	usual := stream.CachedInfo().Config
@@ -143,4 +108,59 @@ func TestLostFramesBecomeAGap(t *testing.T) {
 	}
 	equal(t, fmt.Sprint(seen), "[1 status 2 status 3 gap 4 result]")
 	equal(t, s.Sluice("run", "--id", "old", "--", "echo kept"), "kept\n")
+}
+
+func TestTLSAndCredentialsFiles(t *testing.T) {
+	t.Parallel()
+	f := fleet.Start(t, fleet.Options{Secure: true, Agents: []string{"coder"}})
+	contextOf := func(kind keyring.Kind, name string) []string {
+		c, err := f.Keys().Load(kind, name)
+		stacktest.Must(t, err)
+		return []string{
+			"SLUICE_STATE=" + stacktest.TempDir(t), "SLUICE_NATS_CONTEXT=", "SLUICE_NATS_CREDENTIALS=" + c.Creds,
+			"SLUICE_NATS_CA=" + c.CA, "SLUICE_NATS_CERT=" + c.Cert, "SLUICE_NATS_KEY=" + c.Key,
+		}
+	}
+	elsewhere := func(env []string, args ...string) stacktest.Output {
+		cmd := f.Command(args...)
+		cmd.Env = append(cmd.Env, env...)
+		return stacktest.Capture(t, cmd)
+	}
+	// The worker's credentials lie in the workspace, and only its context names them.
+	own, err := f.Keys().Load(keyring.Services, keyring.Worker)
+	stacktest.Must(t, err)
+	inside := filepath.Join(f.Workspace, "worker.creds")
+	stacktest.Must(t, os.Rename(own.Creds, inside))
+	f.Write("../state/services/worker.json", strings.Replace(f.Read("../state/services/worker.json"), own.Creds, inside, 1))
+	f.Dispatcher("dispatcher", contextOf(keyring.Services, keyring.Dispatcher)...)
+	f.Worker("a")
+
+	equal(t, elsewhere(contextOf(keyring.Operators, "admin"), "agent", "add", "coder", "--workspace", "project").Code, 0)
+	f.Sluice("workspace", "add", "project", f.Workspace)
+	coder := contextOf(keyring.Agents, "coder")
+	equal(t, elsewhere(coder, "run", "--agent", "coder", "--id", "one", "--", "echo hi | tee f").Stdout, "hi\n")
+	holds(t, elsewhere(coder, "diff", "--agent", "coder", "one").Stdout, "+hi")
+	equal(t, elsewhere(coder, "undo", "--agent", "coder", "one").Code, 0)
+	holds(t, f.Sluice("log", "--agent", "coder"), "one")
+	equal(t, f.Run("cat worker.creds 2>/dev/null | wc -c").Stdout, "0\n")
+
+	holds(t, elsewhere(append(coder, "SLUICE_NATS_CA="), "run", "--", "true").Stderr, "certificate")
+	holds(t, elsewhere(append(coder, "SLUICE_NATS_CREDENTIALS="), "run", "--", "true").Stderr, "uthorization")
+}
+
+func TestAPauseArrivesThoughItsAnnouncementIsLost(t *testing.T) {
+	f, _ := startFleet(t, fleet.Options{})
+	control, err := f.JS.Stream(f.Context(), "KV_SLUICE_CONTROL")
+	stacktest.Must(t, err)
+	silent := control.CachedInfo().Config
+	silent.RePublish.Destination = bus.ChangeSubject("elsewhere", ">")
+	_, err = f.JS.UpdateStream(f.Context(), silent)
+	stacktest.Must(t, err)
+	f.Sluice("pause")
+	time.Sleep(4 * time.Second) // twice the longest that a service may take
+	job := f.Submit(wire.Intent{ID: "held", Command: "true"})
+	time.Sleep(200 * time.Millisecond)
+	f.AwaitStatus("held", wire.StatusQueued)
+	f.Sluice("resume")
+	f.Expect(f.Result(job), wire.StatusCompleted, "")
 }

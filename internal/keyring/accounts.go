@@ -13,8 +13,8 @@ import (
 // serviceAccount holds the streams and every internal subject.
 const serviceAccount = "SLUICE"
 
-// maxPayload leaves room for the largest intent once it is escaped inside a ledger event.
-const maxPayload = 8 << 20
+// MaxPayload leaves room for the largest intent once it is escaped inside a ledger event.
+const MaxPayload = 8 << 20
 
 type object = map[string]any
 
@@ -60,7 +60,7 @@ func (k Keyring) ServerConfig() (string, error) {
 		},
 	}
 	text, err := json.Marshal(accounts, json.Deterministic(true), jsontext.WithIndent("  "))
-	return fmt.Sprintf("max_payload: %d\naccounts: %s\n", maxPayload, text), err
+	return fmt.Sprintf("max_payload: %d\naccounts: %s\n", MaxPayload, text), err
 }
 
 // confined returns a user's account. Calls, if set, is where only the services may send it requests.
@@ -69,7 +69,7 @@ func confined(name string, c client.Context, requests []string, replies, calls s
 	for _, subject := range requests {
 		imports = append(imports, object{"service": object{"account": serviceAccount, "subject": subject}})
 	}
-	heard, permissions := []string{replies, inboxPrefix(name) + ".>"}, object{"publish": object{"allow": requests}}
+	heard, permissions := []string{replies, InboxPrefix(name) + ".>"}, object{"publish": object{"allow": requests}}
 	account := object{"imports": imports, "users": []object{{"user": c.User, "password": c.Password, "permissions": permissions}}}
 	if calls != "" {
 		heard, permissions["allow_responses"] = append(heard, calls), object{"max": 1, "expires": "1h"}
@@ -83,5 +83,5 @@ func confined(name string, c client.Context, requests []string, replies, calls s
 // the server has replaced it with one that leads only back to the caller.
 func MayAnswer(caller, reply string) bool {
 	prefix, _, _ := strings.Cut(reply, ".")
-	return prefix == "_R_" || prefix == "_INBOX" || prefix == inboxPrefix(caller)
+	return prefix == "_R_" || prefix == "_INBOX" || prefix == InboxPrefix(caller)
 }

@@ -3,6 +3,7 @@
 package keyring
 
 import (
+	"cmp"
 	"crypto/rand"
 	"encoding/json/jsontext"
 	"encoding/json/v2"
@@ -36,7 +37,11 @@ const (
 )
 
 // Keyring is the credentials under one state folder.
-type Keyring struct{ State string }
+type Keyring struct {
+	State string
+	// CA, if set, is the file that a context names as the server's authority, unless it has its own.
+	CA string
+}
 
 // Path returns where a user's context file is kept.
 func (k Keyring) Path(kind Kind, name string) string {
@@ -64,12 +69,12 @@ func (k Keyring) Ensure(kind Kind, name, url string) error {
 	case errors.Is(err, fs.ErrNotExist):
 		context = client.Context{User: userName(kind, name), Password: rand.Text()}
 		if kind != Services {
-			context.InboxPrefix = inboxPrefix(name)
+			context.InboxPrefix = InboxPrefix(name)
 		}
-	case err != nil || context.URL == url:
+	case err != nil || context.URL == url && (k.CA == "" || context.CA != ""):
 		return err
 	}
-	context.URL = url
+	context.URL, context.CA = url, cmp.Or(context.CA, k.CA)
 	data, err := json.Marshal(context, jsontext.WithIndent("  "))
 	if err != nil {
 		return err
@@ -165,4 +170,5 @@ func userName(kind Kind, name string) string {
 	return string(kind) + "." + name
 }
 
-func inboxPrefix(name string) string { return "_INBOX_" + name }
+// InboxPrefix is where an agent or operator may receive answers.
+func InboxPrefix(name string) string { return "_INBOX_" + name }

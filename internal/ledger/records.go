@@ -65,7 +65,9 @@ type Bounds struct {
 // Bounds asks the server.
 func (l *Ledger) Bounds(ctx context.Context) (Bounds, error) {
 	// A fresh handle, since Info on the shared one would race with its readers.
-	stream, err := l.js.Stream(ctx, l.stream.CachedInfo().Config.Name)
+	stream, err := bus.Insist(ctx, func(ctx context.Context) (jetstream.Stream, error) {
+		return l.js.Stream(ctx, l.stream.CachedInfo().Config.Name)
+	})
 	if err != nil {
 		return Bounds{}, fmt.Errorf("read the ledger: %w", err)
 	}
@@ -75,12 +77,12 @@ func (l *Ledger) Bounds(ctx context.Context) (Bounds, error) {
 
 // From returns the first record at or after seq, or [ErrUnknown].
 func (l *Ledger) From(ctx context.Context, seq uint64) (Record, error) {
-	return rawRecord(l.stream.GetMsg(ctx, seq, jetstream.WithGetMsgSubject(AnySubject)))
+	return rawRecord(bus.Next(ctx, l.stream, AnySubject, seq))
 }
 
 // LastCheckpoint returns the newest checkpoint, or [ErrUnknown].
 func (l *Ledger) LastCheckpoint(ctx context.Context) (Record, error) {
-	return rawRecord(l.stream.GetLastMsgForSubject(ctx, CheckpointSubject))
+	return rawRecord(bus.Last(ctx, l.stream, CheckpointSubject))
 }
 
 func rawRecord(msg *jetstream.RawStreamMsg, err error) (Record, error) {
@@ -95,7 +97,9 @@ func rawRecord(msg *jetstream.RawStreamMsg, err error) (Record, error) {
 
 // AppendCheckpoint stores the checkpoint that follows the one at seq previous, or gives [ErrLost].
 func (l *Ledger) AppendCheckpoint(ctx context.Context, data []byte, previous uint64) error {
-	_, err := l.js.Publish(ctx, CheckpointSubject, data, jetstream.WithExpectLastSequencePerSubject(previous))
+	_, err := bus.Insist(ctx, func(ctx context.Context) (*jetstream.PubAck, error) {
+		return l.js.Publish(ctx, CheckpointSubject, data, jetstream.WithExpectLastSequencePerSubject(previous))
+	})
 	if bus.LostRace(err) {
 		return ErrLost
 	}

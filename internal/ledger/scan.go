@@ -8,6 +8,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/sluice/sluice/internal/bus"
 )
 
 const (
@@ -32,12 +34,16 @@ func (l *Ledger) Scan(ctx context.Context, subject string, from, through uint64,
 	if subject != AnySubject { // a filter makes the server count what matches it
 		config.FilterSubject = subject
 	}
-	consumer, err := l.stream.CreateConsumer(ctx, config)
+	consumer, err := bus.Insist(ctx, func(ctx context.Context) (jetstream.Consumer, error) { return l.stream.CreateConsumer(ctx, config) })
 	if err != nil {
 		return fmt.Errorf("read the ledger: %w", err)
 	}
 	info := consumer.CachedInfo()
-	defer l.stream.DeleteConsumer(ctx, info.Name) //nolint:errcheck // it also expires
+	defer func() {
+		ctx, cancel := context.WithTimeout(ctx, time.Second)
+		defer cancel()
+		_ = l.stream.DeleteConsumer(ctx, info.Name) // it also expires
+	}()
 	s := scan{conn: l.js.Conn(), api: jetstream.DefaultAPIPrefix + "CONSUMER.MSG.NEXT." + info.Stream + "." + info.Name, next: from, through: through}
 	for idle := 0; s.next <= through; {
 		before := s.next
@@ -48,7 +54,7 @@ func (l *Ledger) Scan(ctx context.Context, subject string, from, through uint64,
 			continue
 		}
 		// The consumer may be on a replica that lags, so only the leader can say that nothing is left.
-		left, err := rawRecord(l.stream.GetMsg(ctx, s.next, jetstream.WithGetMsgSubject(subject)))
+		left, err := rawRecord(bus.Next(ctx, l.stream, subject, s.next))
 		if errors.Is(err, ErrUnknown) || err == nil && left.Seq > through {
 			return nil
 		}

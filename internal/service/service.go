@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"log/slog"
 	"os"
@@ -22,6 +23,9 @@ import (
 	"github.com/sluice/sluice/internal/output"
 	"github.com/sluice/sluice/internal/registry"
 )
+
+// pingInterval lets a worker leave a NATS server that hangs before its silence costs it its jobs.
+const pingInterval = registry.SilenceLimit / 6
 
 // Logger returns the structured log on stderr.
 func Logger(c config.Log) *slog.Logger {
@@ -46,6 +50,9 @@ func Context(c *config.Config, kind keyring.Kind, name string) (client.Context, 
 	}
 	if c.NATS.Credentials != "" {
 		found.Creds, found.Password = c.NATS.Credentials, ""
+		if c.NATS.Context == "" && kind != keyring.Services {
+			found.InboxPrefix = keyring.InboxPrefix(name)
+		}
 	}
 	found.URL, found.CA = cmp.Or(c.NATS.URL, found.URL), cmp.Or(c.NATS.CA, found.CA)
 	found.Cert, found.Key = cmp.Or(c.NATS.Cert, found.Cert), cmp.Or(c.NATS.Key, found.Key)
@@ -86,13 +93,17 @@ func (e Env) connect(name string) (*nats.Conn, []string, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	conn, err := natsContext.Dial(append(e.NATS, nats.Name("sluice "+name), nats.IgnoreAuthErrorAbort(),
+	conn, err := natsContext.Dial(append(e.NATS, nats.Name("sluice "+name), nats.IgnoreAuthErrorAbort(), nats.PingInterval(pingInterval),
 		nats.ErrorHandler(func(_ *nats.Conn, _ *nats.Subscription, err error) { e.Log.Warn("NATS reports a fault", "error", err) }),
 		nats.DisconnectErrHandler(func(_ *nats.Conn, err error) {
 			if err != nil {
 				e.Log.Warn("lost the connection to NATS; reconnecting", "error", err)
 			}
 		}))...)
+	if err == nil && conn.MaxPayload() < keyring.MaxPayload {
+		conn.Close()
+		err = fmt.Errorf("the NATS server takes messages of up to %d bytes, too few for a job's record; set `max_payload: %d` in its config", conn.MaxPayload(), keyring.MaxPayload)
+	}
 	return conn, append(append(secrets, passwords...), natsContext.Password), err
 }
 

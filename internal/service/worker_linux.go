@@ -18,7 +18,8 @@ func (e Env) StartWorker(ctx context.Context, dir string) (w *worker.Worker, sto
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, nil, err
 	}
-	hidden := resolved(c.State, c.NATS.Context, c.NATS.Credentials, c.NATS.Key, c.HTTP.Key, c.Dispatcher.Webhook.SecretFile, c.Tracing.HeadersFile)
+	own, _ := Context(c, keyring.Services, keyring.Worker) // connect reports one that cannot be read
+	hidden := resolved(c.State, c.NATS.Context, own.Creds, own.Key, c.HTTP.Key, c.Dispatcher.Webhook.SecretFile, c.Tracing.HeadersFile)
 	hidden = append(hidden, resolved(c.Audit.KeyFile, c.Audit.Archive, c.Audit.ClickHouse.PasswordFile, c.Chat.APIKeyFile)...)
 	hidden = append(hidden, resolved(c.SecretFiles()...)...)
 	// A tracked config file that looked empty would be committed so. Only one with a secret in it is hidden.
@@ -33,7 +34,7 @@ func (e Env) StartWorker(ctx context.Context, dir string) (w *worker.Worker, sto
 	if err == nil {
 		w, err = worker.Start(ctx, worker.Options{
 			Config: c, Conn: conn, Log: log, Dir: resolved(dir)[0], Backends: backends.Backends, Secrets: secrets,
-			Private: append(resolved(append([]string{c.Path, c.Policy, c.NATS.CA, c.NATS.Cert, c.HTTP.Cert}, c.Tools...)...), hidden...),
+			Private: append(resolved(append([]string{c.Path, c.Policy, own.CA, own.Cert, c.HTTP.Cert}, c.Tools...)...), hidden...),
 			Metrics: e.Monitor.metrics, Tracer: e.Monitor.tracer,
 		})
 	}
