@@ -142,7 +142,7 @@ func (c *Client) publish(ctx context.Context, job *Job, msg *nats.Msg) error {
 func (c *Client) submitChosen(ctx context.Context, job *Job, msg *nats.Msg) error {
 	msg.Subject = wire.APISubject(c.agent, wire.VerbSubmit)
 	msg.Header.Set(wire.HeaderID, job.id)
-	status, err := rpc.Send[wire.Result](ctx, c.conn, msg)
+	status, err := rpc.Repeat(ctx, func(ctx context.Context) (wire.Result, error) { return rpc.Send[wire.Result](ctx, c.conn, msg) })
 	if status.Status == wire.StatusInvalid {
 		job.refusal = &status
 	}
@@ -164,13 +164,17 @@ func (c *Client) Attach(ctx context.Context, id string, seq uint64) (*Job, error
 
 // Get returns a job's result or, if it has not ended, its present status.
 func (c *Client) Get(ctx context.Context, id string) (wire.Result, error) {
-	return c.call[wire.Result](ctx, wire.VerbGet, wire.JobRequest{ID: id})
+	return rpc.Repeat(ctx, func(ctx context.Context) (wire.Result, error) {
+		return c.call[wire.Result](ctx, wire.VerbGet, wire.JobRequest{ID: id})
+	})
 }
 
 // Cancel stops a job and returns its result. A job that has ended, or has begun to commit,
 // keeps its own outcome.
 func (c *Client) Cancel(ctx context.Context, id string) (wire.Result, error) {
-	return c.call[wire.Result](ctx, wire.VerbCancel, wire.JobRequest{ID: id})
+	return rpc.Repeat(ctx, func(ctx context.Context) (wire.Result, error) {
+		return c.call[wire.Result](ctx, wire.VerbCancel, wire.JobRequest{ID: id})
+	})
 }
 
 // Check asks what policy would decide. Nothing runs.

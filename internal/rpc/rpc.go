@@ -15,8 +15,11 @@ import (
 	"github.com/sluice/sluice/wire"
 )
 
-// Timeout bounds a call whose context has no deadline.
-const Timeout = 30 * time.Second
+const (
+	// Timeout bounds a call whose context has no deadline.
+	Timeout      = 30 * time.Second
+	firstAttempt = 3 * time.Second
+)
 
 // Errorf returns an error that reaches the caller with its code.
 func Errorf(code wire.ErrorCode, format string, args ...any) error {
@@ -40,11 +43,8 @@ func Call[Reply any](ctx context.Context, conn *nats.Conn, subject string, reque
 
 // Send is [Call] for a message that is already built.
 func Send[Reply any](ctx context.Context, conn *nats.Conn, request *nats.Msg) (Reply, error) {
-	if _, bounded := ctx.Deadline(); !bounded {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, Timeout)
-		defer cancel()
-	}
+	ctx, cancel := bounded(ctx)
+	defer cancel()
 	var reply Reply
 	msg, err := conn.RequestMsgWithContext(ctx, request)
 	if errors.Is(err, nats.ErrNoResponders) {
@@ -61,6 +61,27 @@ func Send[Reply any](ctx context.Context, conn *nats.Conn, request *nats.Msg) (R
 		return reply, failure.Error
 	}
 	return reply, json.Unmarshal(msg.Data, &reply)
+}
+
+// Repeat makes a call, which must be safe to repeat, until it is answered. A request that NATS has
+// handed to a service which then dies gets no answer at all.
+func Repeat[Reply any](ctx context.Context, call func(context.Context) (Reply, error)) (Reply, error) {
+	ctx, cancel := bounded(ctx)
+	defer cancel()
+	for limit := firstAttempt; ; limit *= 2 {
+		attempt, cancel := context.WithTimeout(ctx, limit)
+		reply, err := call(attempt)
+		if cancel(); !errors.Is(err, context.DeadlineExceeded) || ctx.Err() != nil {
+			return reply, err
+		}
+	}
+}
+
+func bounded(ctx context.Context) (context.Context, context.CancelFunc) {
+	if _, has := ctx.Deadline(); has {
+		return ctx, func() {}
+	}
+	return context.WithTimeout(ctx, Timeout)
 }
 
 // Handler answers one request. Caller is who the subject says sent it.
