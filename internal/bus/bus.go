@@ -42,7 +42,7 @@ func Open(ctx context.Context, conn *nats.Conn, replicas int) (*Bus, error) {
 	ctx, cancel := context.WithTimeout(ctx, openTimeout)
 	defer cancel()
 	b := &Bus{Conn: conn, JS: js, replicas: replicas}
-	b.Ledger, err = b.stream(ctx, jetstream.StreamConfig{
+	b.Ledger, err = b.Stream(ctx, jetstream.StreamConfig{
 		Name: "SLUICE_LEDGER", Subjects: []string{"sluice.ledger.>"},
 		Discard: jetstream.DiscardNew, DenyDelete: true,
 	})
@@ -55,7 +55,7 @@ func Open(ctx context.Context, conn *nats.Conn, replicas int) (*Bus, error) {
 	if replicas <= 1 { // only a single copy can do without fsync
 		frames.PersistMode = jetstream.AsyncPersistMode
 	}
-	if b.Frames, err = b.stream(ctx, frames); err != nil {
+	if b.Frames, err = b.Stream(ctx, frames); err != nil {
 		return nil, err
 	}
 	if b.Control, err = b.bucket(ctx, jetstream.KeyValueConfig{Bucket: "SLUICE_CONTROL"}); err != nil {
@@ -65,7 +65,8 @@ func Open(ctx context.Context, conn *nats.Conn, replicas int) (*Bus, error) {
 	return b, err
 }
 
-func (b *Bus) stream(ctx context.Context, config jetstream.StreamConfig) (jetstream.Stream, error) {
+// Stream creates a stream if it is missing, and adds replicas if it has too few.
+func (b *Bus) Stream(ctx context.Context, config jetstream.StreamConfig) (jetstream.Stream, error) {
 	config.Replicas = b.replicas
 	stream, err := Insist(ctx, func(ctx context.Context) (jetstream.Stream, error) {
 		stream, err := b.JS.Stream(ctx, config.Name)
@@ -108,7 +109,7 @@ const bucketPrefix = "KV_"
 // bucket makes the stream itself, since the client library's would let a replica that lags answer reads.
 func (b *Bus) bucket(ctx context.Context, config jetstream.KeyValueConfig) (jetstream.KeyValue, error) {
 	keys := KeySubject(config.Bucket, ">")
-	_, err := b.stream(ctx, jetstream.StreamConfig{
+	_, err := b.Stream(ctx, jetstream.StreamConfig{
 		Name: bucketPrefix + config.Bucket, Subjects: []string{keys}, MaxMsgsPerSubject: 1, MaxAge: config.TTL,
 		Discard: jetstream.DiscardNew, AllowRollup: true, DenyDelete: true,
 		RePublish: &jetstream.RePublish{Source: keys, Destination: ChangeSubject(config.Bucket, ">")},

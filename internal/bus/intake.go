@@ -35,7 +35,7 @@ func (b *Bus) OpenIntake(ctx context.Context, agent string, backlog int) (jetstr
 		Retention: jetstream.WorkQueuePolicy, Discard: jetstream.DiscardNew,
 		MaxMsgs: int64(backlog), MaxBytes: intakeMaxBytes, MaxMsgSize: wire.MaxIntentBytes + intakeHeaderCap,
 	}
-	stream, err := b.stream(ctx, config)
+	stream, err := b.Stream(ctx, config)
 	if err != nil {
 		return nil, err
 	}

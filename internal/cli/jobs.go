@@ -224,7 +224,7 @@ func newCancelCommand(g *globals) *cobra.Command {
 				return err
 			}
 			if result.Status != wire.StatusCancelled {
-				return g.report(cmd, result, "too late: job %s is %s", result.ID, result.Status)
+				return g.report(cmd, result, "%s", strings.TrimSuffix(fmt.Sprintf("too late: job %s is %s: %s", result.ID, result.Status, result.Message), ": "))
 			}
 			return g.report(cmd, result, "job %s is cancelled", result.ID)
 		},

@@ -49,6 +49,11 @@ type submission struct {
 	visited, session *session.Record
 }
 
+// made reports whether a job comes from this very submission, and not from an earlier one under its id.
+func (s *submission) made(job ledger.Event) bool {
+	return job.Intake == s.sequence && job.Submitted.Equal(s.time)
+}
+
 func (s *submission) parse() {
 	s.intent, s.invalid = intent.Parse(s.text)
 	s.sessionName = s.intent.Session

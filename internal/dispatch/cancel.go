@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/internal/ops"
 	"github.com/sluice/sluice/internal/workorder"
 	"github.com/sluice/sluice/wire"
 )
@@ -43,6 +44,24 @@ func (d *Dispatcher) cancel(ctx context.Context, agent, id, reason string) (wire
 			return event.Result(), err
 		}
 	}
+}
+
+// cancelAsOperator also ends a job whose worker was lost in the middle of its commit.
+func (d *Dispatcher) cancelAsOperator(ctx context.Context, operator string, job ops.Job) (wire.Result, error) {
+	result, err := d.cancel(ctx, job.Agent, job.ID, "cancelled by operator "+operator)
+	if err != nil || result.Status.Final() {
+		return result, err
+	}
+	event, err := d.ledger.Last(ctx, job.Agent, job.ID)
+	if err == nil && event.Kind == ledger.Committing {
+		if err = d.audit(ctx, operator, string(ops.Cancel), job.Agent+"/"+job.ID, "too late, since it is committing"); err == nil {
+			err = d.conclude(ctx, &event)
+		}
+	}
+	if errors.Is(err, ledger.ErrLost) {
+		event, err = d.ledger.Last(ctx, job.Agent, job.ID)
+	}
+	return event.Result(), err
 }
 
 func (d *Dispatcher) letWorkerStop(ctx context.Context, job ledger.Job, reason string) {

@@ -98,7 +98,7 @@ func Start(ctx context.Context, o Options) (*Dispatcher, error) {
 			return nil, err
 		}
 	}
-	if d.sessions, err = session.Open(ctx, b, o.Config.NATS.Replicas); err != nil {
+	if d.sessions, err = session.Open(ctx, b); err != nil {
 		return nil, err
 	}
 	if d.registry, err = registry.Open(ctx, b, o.Log); err != nil {

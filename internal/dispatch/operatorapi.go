@@ -45,9 +45,7 @@ func (d *Dispatcher) operatorVerbs() verbTable {
 		}
 		return d.diff(ctx, order)
 	})
-	t.on(ops.Cancel, func(ctx context.Context, operator string, job ops.Job) (wire.Result, error) {
-		return d.cancel(ctx, job.Agent, job.ID, "cancelled by operator "+operator)
-	})
+	t.on(ops.Cancel, d.cancelAsOperator)
 	t.on(ops.CancelAll, func(ctx context.Context, operator string, agent ops.Name) (int, error) {
 		if err := d.auditAgent(ctx, operator, string(ops.CancelAll), agent.Name); err != nil {
 			return 0, err

@@ -19,12 +19,8 @@ import (
 	"github.com/sluice/sluice/wire"
 )
 
-const (
-	// maxAttempts bounds how often a job that a crash cut off is started.
-	maxAttempts = 3
-	// overdue is how long past its timeout a job may take to be staged, on a worker that is alive.
-	overdue = time.Hour
-)
+// overdue is how long past its timeout a job may take to be staged, on a worker that is alive.
+const overdue = time.Hour
 
 // handle takes one delivery of an intent, the first or a later one.
 func (d *Dispatcher) handle(msg jetstream.Msg) {
@@ -44,16 +40,23 @@ func (d *Dispatcher) handle(msg jetstream.Msg) {
 		agent: agent, id: id, text: msg.Data(), header: msg.Headers(),
 		sequence: meta.Sequence.Stream, time: meta.Timestamp, receipt: msg.Reply(),
 	}
-	s.parse()
-	d.enter(s)
 	ctx, cancel := context.WithTimeout(d.ctx, stepTimeout)
 	defer cancel()
-	event, finished, err := d.advance(ctx, s, meta.NumDelivered == 1)
-	if name := s.intent.StdinObject.Name(); err == nil && finished && event.Status.Final() && name != "" {
-		d.tasks.Go(func() { d.dropInput(agent, name) })
-	}
-	if err == nil && finished {
-		err = d.release(ctx, s, msg)
+	var event ledger.Event
+	err = d.contain(func() (err error) {
+		s.parse()
+		d.enter(s)
+		var finished bool
+		if event, finished, err = d.advance(ctx, s, meta.NumDelivered == 1); err != nil || !finished {
+			return err
+		}
+		if name := s.intent.StdinObject.Name(); event.Status.Final() && name != "" {
+			d.tasks.Go(func() { d.dropInput(agent, name) })
+		}
+		return d.release(ctx, msg, s, d.newJob(s).Sensitive)
+	})
+	if errors.Is(err, errFault) {
+		err = d.contain(func() error { return d.giveUp(ctx, msg, s) })
 	}
 	if err != nil && !errors.Is(err, ledger.ErrLost) && d.ctx.Err() == nil {
 		event.Agent, event.ID = agent, id
@@ -79,7 +82,7 @@ func (d *Dispatcher) advance(ctx context.Context, s *submission, likelyNew bool)
 	if err != nil {
 		return event, false, err
 	}
-	if event.Intake != s.sequence || !event.Submitted.Equal(s.time) { // a second intent under this id
+	if !s.made(event) {
 		if event.Status.Final() && event.Digest == s.digest() {
 			d.frames.Tell(event)
 		}
@@ -102,8 +105,8 @@ func (d *Dispatcher) advance(ctx context.Context, s *submission, likelyNew bool)
 }
 
 // release drops a raw intent. One that holds a secret is overwritten on disk as well.
-func (d *Dispatcher) release(ctx context.Context, s *submission, msg jetstream.Msg) error {
-	if d.newJob(s).Sensitive {
+func (d *Dispatcher) release(ctx context.Context, msg jetstream.Msg, s *submission, sensitive bool) error {
+	if sensitive {
 		intake, err := d.bus.Intake(ctx, s.agent)
 		if err == nil {
 			err = intake.SecureDeleteMsg(ctx, s.sequence)
@@ -142,41 +145,50 @@ func (d *Dispatcher) review(ctx context.Context, event *ledger.Event, s *submiss
 		if waited.Seconds() > event.Timeout+overdue.Seconds() {
 			return d.end(ctx, event, wire.StatusInterrupted, fmt.Sprintf("worker %s did not report the job's end; nothing was applied", event.Worker))
 		}
+	case ledger.Committing:
+		if waited >= time.Duration(limits.QueueTimeout) {
+			return d.conclude(ctx, event)
+		}
 	}
-	return nil // a committing job is for its worker alone to roll forward
+	return nil
 }
 
-// rescue retries a job whose worker is gone if nobody can tell that it ran, and otherwise ends it.
+// rescue takes a job from a worker that is gone.
 func (d *Dispatcher) rescue(ctx context.Context, event *ledger.Event, s *submission) error {
-	unseen := event.Kind == ledger.Started && event.Sealed()
-	onlyCommitLeft := event.Outcome != nil
-	if event.Attempt >= maxAttempts || !unseen && !onlyCommitLeft {
-		return d.end(ctx, event, wire.StatusInterrupted, fmt.Sprintf(
-			"worker %s stopped while the job ran (attempt %d); nothing was applied, so send it again under a new id", event.Worker, event.Attempt))
-	}
-	*event = event.Enter(ledger.Queued, wire.StatusQueued, fmt.Sprintf("worker %s stopped; trying again", event.Worker))
-	if err := d.record(ctx, event); err != nil {
+	if err := d.overrule(ctx, event, ledger.Event.CutOff); err != nil || event.Status.Final() {
 		return err
 	}
-	d.notifyWorker(*event, "it was given to another worker")
 	return d.offer(*event, s)
 }
 
-// end gives a job its final status over the head of any worker, which can then commit nothing.
+// end gives a job its final status.
 func (d *Dispatcher) end(ctx context.Context, event *ledger.Event, status wire.Status, message string) error {
-	if event.Kind == ledger.Streaming {
-		sent, err := d.frames.LastSeq(ctx, event.Agent, event.ID)
-		if err != nil {
-			return err
-		}
-		event.Frame = max(event.Frame, sent)
+	return d.overrule(ctx, event, func(e ledger.Event) ledger.Event { return e.Enter(ledger.Ended, status, message) })
+}
+
+// overrule takes a job's next step over the head of any worker, which can then commit nothing.
+func (d *Dispatcher) overrule(ctx context.Context, event *ledger.Event, step func(ledger.Event) ledger.Event) error {
+	if err := d.frames.CatchUp(ctx, event); err != nil {
+		return err
 	}
-	*event = event.Enter(ledger.Ended, status, message)
+	*event = step(*event)
 	if err := d.record(ctx, event); err != nil {
 		return err
 	}
-	d.notifyWorker(*event, message)
+	d.notifyWorker(*event, event.Message)
 	return nil
+}
+
+// conclude stops waiting for a committing job's worker, unless that is alive. The commit cannot be
+// called off, so the job ends as promised; the worker finishes it before it serves the workspace again.
+func (d *Dispatcher) conclude(ctx context.Context, event *ledger.Event) error {
+	worker, known, err := d.registry.Workers.Fetch(ctx, event.Worker)
+	if err != nil || known && worker.Instance == event.Instance && !worker.Stopped && time.Since(worker.Seen) < registry.SilenceLimit {
+		return err
+	}
+	*event = event.Conclude(fmt.Sprintf("worker %s was lost while it applied the changes, and finishes that before it serves the workspace again; "+
+		"if its state folder is gone, only some of them may be there", event.Worker))
+	return d.record(ctx, event)
 }
 
 // notifyWorker tells a job's worker, if it is listening, that it no longer has the job.

@@ -50,7 +50,11 @@ func (d *Dispatcher) answer(verbs map[string]rpc.Handler, msg *nats.Msg) {
 	}
 	go func() {
 		defer d.requests.leave(seat)
-		reply, err := handle(d.ctx, caller, msg)
+		var reply any
+		err := d.contain(func() (err error) {
+			reply, err = handle(d.ctx, caller, msg)
+			return err
+		})
 		rpc.Respond(msg, reply, err)
 	}()
 }

@@ -8,10 +8,13 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/bus"
 	"github.com/sluice/sluice/internal/intent"
 	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/ops"
@@ -52,7 +55,32 @@ func (d *Dispatcher) takeBack(ctx context.Context, operator string, order ops.Un
 	if err := d.audit(ctx, operator, "undo", order.Agent+"/"+order.ID, intent.Describe(in)+", as job "+undo.id); err != nil {
 		return wire.Result{}, err
 	}
+	d.tasks.Go(func() { d.expedite(undo.agent, undo.id) })
 	return d.submit(ctx, undo, atOnce)
+}
+
+// expedite reviews an intent that may not be delivered, because its agent has [bus.MaxOpenJobs]
+// ahead of it. If this dispatcher stops first, the intent waits its turn.
+func (d *Dispatcher) expedite(agent, id string) {
+	const usualDelivery = 250 * time.Millisecond
+	for pause, finished := usualDelivery, false; !finished; pause = min(2*pause, bus.ReviewInterval) {
+		select {
+		case <-d.ctx.Done():
+			return
+		case <-time.After(pause):
+		}
+		err := d.contain(func() error {
+			ctx, cancel := context.WithTimeout(d.ctx, stepTimeout)
+			defer cancel()
+			s, err := d.stored(ctx, agent, id, 1)
+			if err == nil {
+				_, finished, err = d.advance(ctx, s, false)
+			}
+			return err
+		})
+		// It may not have been stored yet.
+		finished = finished || errors.Is(err, errFault) || errors.Is(err, jetstream.ErrMsgNotFound) && pause == bus.ReviewInterval
+	}
 }
 
 // undoTarget returns the first job that an undo would take back.

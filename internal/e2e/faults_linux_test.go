@@ -14,6 +14,7 @@ import (
 
 	"github.com/sluice/sluice/chaos/trial"
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/bus"
 	"github.com/sluice/sluice/internal/keyring"
 	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/ops"
@@ -79,6 +80,25 @@ func TestAFloodHoldsUpOnlyItsSender(t *testing.T) {
 	if len(ended) == 0 || len(ended) > backlog/2 {
 		t.Fatalf("%d of the flood's %d jobs ended while another agent ran %d", len(ended), backlog, turns)
 	}
+}
+
+func TestAnOperatorsUndoPassesAFlood(t *testing.T) {
+	s := start(t, stacktest.Options{})
+	harm := s.Run("touch harm")
+	js, err := jetstream.New(s.Conn(keyring.Services, keyring.Dispatcher))
+	stacktest.Must(t, err)
+	consumer, err := js.Consumer(s.Context(), bus.IntakeName("default"), bus.IntakeConsumer)
+	stacktest.Must(t, err)
+	config := consumer.CachedInfo().Config
+	config.MaxAckPending = 2 // stands in for bus.MaxOpenJobs
+	_, err = js.UpdateConsumer(s.Context(), bus.IntakeName("default"), config)
+	stacktest.Must(t, err)
+	s.Sluice("pause", "--agent", "default")
+	for range 2 * config.MaxAckPending {
+		s.Submit(wire.Intent{Command: "true"}).Close()
+	}
+	s.Sluice("undo", harm.ID, "--operator", "admin")
+	equal(t, s.Read("harm"), stacktest.Absent)
 }
 
 func TestMalformedMessagesBlockNoQueue(t *testing.T) {

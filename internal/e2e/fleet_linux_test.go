@@ -9,10 +9,13 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/bus"
 	"github.com/sluice/sluice/internal/keyring"
+	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/stacktest"
 	"github.com/sluice/sluice/internal/stacktest/fleet"
 	"github.com/sluice/sluice/wire"
@@ -47,7 +50,7 @@ func TestSeparateServices(t *testing.T) {
 		f.Expect(f.Do(wire.Intent{Command: "sort f"}), wire.StatusDenied, "a test")
 	}
 
-	first.Stop(syscall.SIGKILL)
+	first.Stop(syscall.SIGKILL) // NATS may yet hand it the next request
 	streaming := f.Submit(wire.Intent{ID: "streaming", Command: "echo before; until test -e go; do sleep 0.05; done; echo after"})
 	f.AwaitStatus("streaming", wire.StatusRunning)
 	f.Nodes[0].Stop(syscall.SIGINT)
@@ -67,23 +70,29 @@ func TestAStalledWorkerCommitsNothingThatItHasLost(t *testing.T) {
 	equal(t, f.Run("touch g; ls").Stdout, "g\n")
 }
 
+// closeLedger has the ledger refuse every write, until reopen.
+func closeLedger(t *testing.T, f *fleet.Fleet) (reopen func()) {
+	stream, err := f.JS.Stream(f.Context(), "SLUICE_LEDGER")
+	stacktest.Must(t, err)
+	limit := func(size int32) {
+		config := stream.CachedInfo().Config
+		config.MaxMsgSize = size
+		_, err := f.JS.UpdateStream(f.Context(), config)
+		stacktest.Must(t, err)
+	}
+	limit(1)
+	return func() { limit(-1) }
+}
+
 func TestNothingRunsWithoutTheLedger(t *testing.T) {
 	f, _ := startFleet(t, fleet.Options{})
-	js := f.JS
-	stream, err := js.Stream(f.Context(), "SLUICE_LEDGER")
-	stacktest.Must(t, err)
-	usual := stream.CachedInfo().Config
-	broken := usual
-	broken.MaxMsgSize = 1
-	_, err = js.UpdateStream(f.Context(), broken)
-	stacktest.Must(t, err)
+	reopen := closeLedger(t, f)
 
 	// The cache is the one thing that a command could change without a commit.
 	job := f.Submit(wire.Intent{Command: "echo ran >> ~/.cache/runs; cat ~/.cache/runs"})
 	time.Sleep(time.Second)
 	equal(t, f.Bash("find ../state -name runs"), "")
-	_, err = js.UpdateStream(f.Context(), usual)
-	stacktest.Must(t, err)
+	reopen()
 	equal(t, f.Result(job).Stdout, "ran\n")
 }
 
@@ -163,4 +172,56 @@ func TestAPauseArrivesThoughItsAnnouncementIsLost(t *testing.T) {
 	f.AwaitStatus("held", wire.StatusQueued)
 	f.Sluice("resume")
 	f.Expect(f.Result(job), wire.StatusCompleted, "")
+}
+
+// The worker dies while its committing event is on its way to the ledger.
+func TestACommitThatOutlivesItsWorker(t *testing.T) {
+	t.Parallel()
+	f := fleet.Start(t, fleet.Options{})
+	dispatcher, worker := f.Dispatcher("dispatcher"), f.Worker("a")
+	f.Sluice("workspace", "add", "project", f.Workspace)
+	f.Write("gate", "")
+	crash := func(id string) (job *client.Job, deliver func() error) {
+		job = f.Submit(wire.Intent{ID: id, Command: "until grep -q " + id + " gate; do sleep 0.02; done; echo " + id + " >> log"})
+		f.AwaitStatus(id, wire.StatusRunning)
+		writes, err := f.JS.Conn().SubscribeSync(ledger.JobSubject("default", id))
+		stacktest.Must(t, err)
+		reopen := closeLedger(t, f)
+		f.Write("gate", id)
+		committing, err := writes.NextMsgWithContext(f.Context())
+		stacktest.Must(t, err)
+		holds(t, string(committing.Data), `"kind":"committing"`)
+		dispatcher.Stop(syscall.SIGKILL)
+		worker.Stop(syscall.SIGKILL)
+		reopen()
+		return job, func() error {
+			_, err := f.JS.PublishMsg(f.Context(), &nats.Msg{Subject: committing.Subject, Header: committing.Header, Data: committing.Data})
+			return err
+		}
+	}
+
+	// It arrives after the next process has dropped the changes.
+	job, deliver := crash("late")
+	worker.Start()
+	equal(t, bus.LostRace(deliver()), true)
+	dispatcher.Start()
+	equal(t, f.Result(job).Applied, true)
+	equal(t, steps(f.Stack, "late"), "queued started queued started committing ended")
+
+	// It arrives in time, but the workspace is away when the worker returns.
+	job, deliver = crash("stranded")
+	stacktest.Must(t, deliver())
+	stacktest.Must(t, os.Rename(f.Workspace, f.Workspace+".away"))
+	workspace := f.Workspace
+	f.Workspace = f.Dir // where the programs start
+	worker.Start()
+	dispatcher.Start()
+	holds(t, f.Sluice("cancel", "stranded"), "too late", "completed", "was lost")
+	equal(t, f.Result(job).Applied, true)
+	f.Workspace = workspace
+	stacktest.Must(t, os.Rename(workspace+".away", workspace))
+	worker.Await("serving a workspace again")
+	equal(t, f.Read("log"), "late\nstranded\n")
+	f.Undo("stranded")
+	equal(t, f.Read("log"), "late\n")
 }

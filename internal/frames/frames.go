@@ -80,6 +80,17 @@ func (f *Frames) LastSeq(ctx context.Context, agent, id string) (uint64, error) 
 	return last.Seq, err
 }
 
+// CatchUp counts the output that a job's worker has sent since its last event, for whoever takes
+// the next step in that worker's place.
+func (f *Frames) CatchUp(ctx context.Context, event *ledger.Event) error {
+	if event.Kind != ledger.Streaming {
+		return nil
+	}
+	sent, err := f.LastSeq(ctx, event.Agent, event.ID)
+	event.Frame = max(event.Frame, sent)
+	return err
+}
+
 func (f *Frames) from(ctx context.Context, subject string, position uint64) (stored, error) {
 	return decode(bus.Next(ctx, f.bus.Frames, subject, position))
 }

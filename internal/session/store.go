@@ -42,15 +42,10 @@ type Store struct {
 }
 
 // Open creates the stream if it is missing.
-func Open(ctx context.Context, b *bus.Bus, replicas int) (*Store, error) {
-	stream, err := b.JS.Stream(ctx, streamName)
-	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		stream, err = b.JS.CreateStream(ctx, jetstream.StreamConfig{
-			Name: streamName, Subjects: []string{subject("*", "*", "*")}, Replicas: replicas, MaxMsgsPerSubject: 1,
-		})
-	}
+func Open(ctx context.Context, b *bus.Bus) (*Store, error) {
+	stream, err := b.Stream(ctx, jetstream.StreamConfig{Name: streamName, Subjects: []string{subject("*", "*", "*")}, MaxMsgsPerSubject: 1})
 	if err != nil {
-		return nil, fmt.Errorf("open the JetStream stream %s: %w", streamName, err)
+		return nil, err
 	}
 	return &Store{b.JS, stream}, nil
 }
@@ -108,7 +103,7 @@ func decodeRecord(msg *jetstream.RawStreamMsg, err error) (Record, error) {
 
 // Get returns a session, or [ErrUnknown].
 func (s *Store) Get(ctx context.Context, agent, id string) (Record, error) {
-	return decodeRecord(s.stream.GetLastMsgForSubject(ctx, subject(agent, id, stateKind)))
+	return decodeRecord(bus.Last(ctx, s.stream, subject(agent, id, stateKind)))
 }
 
 // Put stores a new session, or one that is unchanged since it was read. Otherwise it gives [ErrMoved].
@@ -170,7 +165,7 @@ func (s *Store) Count(ctx context.Context, agent string) (int, error) {
 func (s *Store) List(ctx context.Context, agent string, request wire.SessionsRequest) (wire.SessionsReply, error) {
 	page := wire.SessionsReply{Next: max(request.From, 1)}
 	for range pageSize {
-		r, err := decodeRecord(s.stream.GetMsg(ctx, page.Next, jetstream.WithGetMsgSubject(subject(agent, "*", stateKind))))
+		r, err := decodeRecord(bus.Next(ctx, s.stream, subject(agent, "*", stateKind), page.Next))
 		if errors.Is(err, ErrUnknown) {
 			page.Next = 0
 			break
@@ -195,7 +190,7 @@ type conversation struct {
 func (s *Store) Conversation(ctx context.Context, r Record) (wire.Conversation, error) {
 	var stored conversation
 	found := wire.Conversation{Session: r.ID}
-	msg, err := s.stream.GetLastMsgForSubject(ctx, subject(r.Agent, r.ID, chatKind))
+	msg, err := bus.Last(ctx, s.stream, subject(r.Agent, r.ID, chatKind))
 	if err = decode(msg, err, &stored, &stored.Version); errors.Is(err, ErrUnknown) {
 		return found, nil
 	} else if err != nil {

@@ -218,7 +218,8 @@ func (j *job) commit(txn *workspace.Txn) {
 	if skipped := txn.Skipped(); len(skipped) > 0 {
 		j.say("someone else saved these during the commit, and their version stands: %s", listPaths(skipped))
 	}
-	if j.finish() {
+	// A dispatcher may have ended the job as promised while this worker was silent.
+	if j.finish() || j.report.lost() {
 		txn.Finish()
 	}
 }
@@ -226,16 +227,14 @@ func (j *job) commit(txn *workspace.Txn) {
 // recoverCommits finishes or drops each commit that a crash cut short, as the ledger says.
 func (w *Worker) recoverCommits(ctx context.Context, ws *workspace.Workspace) error {
 	for _, txn := range ws.Pending() {
-		event, err := w.ledger.Last(ctx, txn.Job().Agent, txn.Job().ID)
+		event, err := w.fence(ctx, txn.Job())
 		switch {
 		case errors.Is(err, ledger.ErrUnknown):
 			return fmt.Errorf("%s has an unfinished commit of job %s, which this ledger does not know; connect the worker to the NATS that it used before",
 				ws.Dir(), txn.Job().ID)
 		case err != nil:
 			return err
-		case event.Kind == ledger.Ended && event.Committed:
-			txn.Finish()
-		case event.Kind == ledger.Committing:
+		case event.Committed:
 			if err := w.rollForward(ctx, txn, event); err != nil {
 				return fmt.Errorf("finish the commit of job %s: %w", event.ID, err)
 			}
@@ -251,19 +250,46 @@ func (w *Worker) recoverCommits(ctx context.Context, ws *workspace.Workspace) er
 	return nil
 }
 
+// fence returns a job's state once no write by an earlier process of this worker can change it.
+// That process's committing event may still be on its way, and must not find the changes dropped.
+func (w *Worker) fence(ctx context.Context, job workspace.Job) (ledger.Event, error) {
+	for {
+		event, err := w.ledger.Last(ctx, job.Agent, job.ID)
+		if err != nil || event.Status != wire.StatusRunning || event.Committed || event.Instance == w.instance {
+			return event, err
+		}
+		if err = w.frames.CatchUp(ctx, &event); err == nil {
+			event = event.CutOff()
+			err = w.record(ctx, &event)
+		}
+		if !errors.Is(err, ledger.ErrLost) {
+			return event, err
+		}
+	}
+}
+
 func (w *Worker) rollForward(ctx context.Context, txn *workspace.Txn, event ledger.Event) error {
 	if err := txn.Apply(); err != nil {
 		return err
 	}
-	event.Outcome.Applied = event.Outcome.Changed()
-	event = event.Enter(ledger.Ended, event.Outcome.Status, event.Outcome.Message)
-	if err := w.ledger.Append(ctx, &event); err != nil {
+	if event.Kind == ledger.Committing {
+		event = event.Conclude("")
+		if err := w.record(ctx, &event); err != nil && !errors.Is(err, ledger.ErrLost) { // the winner can only have said the same
+			return err
+		}
+		event.Log(w.Log, slog.LevelInfo, "finished a commit that a crash cut short")
+	}
+	txn.Finish()
+	return nil
+}
+
+// record stores a new status for a job that an earlier process left, and tells its agent.
+func (w *Worker) record(ctx context.Context, event *ledger.Event) error {
+	if err := w.ledger.Append(ctx, event); err != nil {
 		return err
 	}
-	w.frames.Tell(event)
-	w.observe(&event)
-	event.Log(w.Log, slog.LevelInfo, "finished a commit that a crash cut short")
-	txn.Finish()
+	w.frames.Tell(*event)
+	w.observe(event)
 	return nil
 }
 

@@ -9,7 +9,6 @@ import (
 	"encoding/json/v2"
 	"errors"
 	"fmt"
-
 	"maps"
 	"os"
 	"path/filepath"
@@ -85,10 +84,27 @@ func (fs *folders) load(ctx context.Context) error {
 	fs.added = slices.DeleteFunc(stored.Workspaces, func(w registry.Workspace) bool { return fs.configured(w.Name) })
 	for _, w := range fs.added {
 		if _, err := fs.serve(ctx, w); err != nil {
-			fs.worker.Log.Warn("not serving a workspace", "workspace", w.Name, "error", err)
+			fs.worker.Log.Warn("not serving a workspace until it can be opened", "workspace", w.Name, "error", err)
 		}
 	}
 	return nil
+}
+
+// retry opens the added workspaces that could not be opened before, as on a disk that was full
+// or not yet mounted. A commit that a crash cut short may be waiting in one.
+func (fs *folders) retry(ctx context.Context) {
+	if !fs.changing.TryLock() {
+		return
+	}
+	defer fs.changing.Unlock()
+	for _, w := range fs.added {
+		if fs.get(w.Name) == nil {
+			if _, err := fs.serve(ctx, w); err == nil {
+				fs.worker.beat()
+				fs.worker.Log.Info("serving a workspace again", "workspace", w.Name)
+			}
+		}
+	}
 }
 
 func orDefaultAgent(agents []string) []string {

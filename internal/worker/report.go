@@ -150,6 +150,13 @@ func (r *report) claimed() bool {
 	return r.err == nil
 }
 
+// lost reports whether someone else has taken a step of the job.
+func (r *report) lost() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return errors.Is(r.err, ledger.ErrLost)
+}
+
 func (r *report) enterLocked(kind ledger.Kind, status wire.Status, message string, edit func(*ledger.Event)) error {
 	if r.timer != nil {
 		r.timer.Stop()

@@ -38,7 +38,8 @@ import (
 )
 
 const (
-	tidyInterval = 10 * time.Second
+	tidyInterval   = 10 * time.Second
+	reopenInterval = 2 * time.Second
 	// partingGrace is how long a stopping worker waits for the ledger to take its last results.
 	partingGrace = 5 * time.Second
 	pingTimeout  = 2 * time.Second
@@ -113,7 +114,7 @@ func Start(ctx context.Context, o Options) (*Worker, error) {
 		return nil, err
 	}
 	w.homes = &homes{root: filepath.Join(w.Dir, "sessions"), known: map[string]*home{}}
-	if w.homes.sessions, err = session.Open(ctx, b, o.Config.NATS.Replicas); err != nil {
+	if w.homes.sessions, err = session.Open(ctx, b); err != nil {
 		return nil, err
 	}
 	if w.registry, err = registry.Open(ctx, b, o.Log); err != nil {
@@ -132,6 +133,7 @@ func Start(ctx context.Context, o Options) (*Worker, error) {
 	w.tasks.Go(w.followRegistry)
 	w.followBackends()
 	w.tasks.Go(func() { w.every(registry.HeartbeatInterval, w.beat) })
+	w.tasks.Go(func() { w.every(reopenInterval, func() { w.folders.retry(w.ctx) }) })
 	w.tasks.Go(func() { w.every(tidyInterval, w.tidy) })
 	w.tasks.Go(func() { w.every(homeSweepInterval, w.sweepHomes) })
 	return w, nil
