@@ -3,7 +3,10 @@ package client
 import (
 	"bytes"
 	"encoding/json/v2"
+	"errors"
 	"fmt"
+	"io"
+	"net"
 	"os"
 	"time"
 
@@ -55,9 +58,19 @@ func (c Context) Dial(extra ...nats.Option) (*nats.Conn, error) {
 	if c.Cert != "" {
 		options = append(options, nats.ClientCert(c.Cert, c.Key))
 	}
-	conn, err := nats.Connect(c.URL, append(options, extra...)...)
+	options = append(options, extra...)
+	conn, err := nats.Connect(c.URL, options...)
+	// A server that reloads its users drops those who are logging in at that moment.
+	for attempt := 0; attempt < 2 && cutShort(err); attempt++ {
+		conn, err = nats.Connect(c.URL, options...)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("connect to NATS: %w", err)
 	}
 	return conn, nil
+}
+
+func cutShort(err error) bool {
+	broken, isNetwork := errors.AsType[*net.OpError](err)
+	return errors.Is(err, io.EOF) || errors.Is(err, nats.ErrAuthorization) || isNetwork && broken.Op != "dial" && !broken.Timeout()
 }

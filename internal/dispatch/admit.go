@@ -110,7 +110,7 @@ func (d *Dispatcher) newJob(s *submission) ledger.Event {
 // session. It returns [ledger.ErrLost] if the id is taken.
 func (d *Dispatcher) admit(ctx context.Context, event ledger.Event, s *submission) (ledger.Event, error) {
 	var message string
-	ahead, err := d.joinSession(ctx, s, &event.Job)
+	ahead, err := d.joinSession(ctx, s, &event)
 	if err == nil && ahead.ID != "" {
 		return event, d.wait(ctx, &event, ahead, s)
 	}
@@ -237,6 +237,18 @@ func (d *Dispatcher) granted(job *ledger.Job, scope string) bool {
 	return false
 }
 
+// checkUntaken returns [ledger.ErrLost] for an unwritten job whose id the ledger has.
+func (d *Dispatcher) checkUntaken(ctx context.Context, job ledger.Event) error {
+	if job.Step > 0 {
+		return nil
+	}
+	_, err := d.ledger.Last(ctx, job.Agent, job.ID)
+	if errors.Is(err, ledger.ErrUnknown) {
+		return nil
+	}
+	return cmp.Or(err, ledger.ErrLost)
+}
+
 func (d *Dispatcher) spendRate(ctx context.Context, job ledger.Event) error {
 	rules, err := d.registry.Policy()
 	if err != nil {
@@ -247,7 +259,7 @@ func (d *Dispatcher) spendRate(ctx context.Context, job ledger.Event) error {
 		return nil
 	}
 	// A repeat of a known id is answered from the ledger, and costs nothing.
-	if _, err := d.ledger.Last(ctx, job.Agent, job.ID); job.Step == 0 && !errors.Is(err, ledger.ErrUnknown) {
+	if err := d.checkUntaken(ctx, job); err != nil {
 		return err
 	}
 	wait, err := d.registry.TakeTurn(ctx, job.Agent, limits.Rate, limits.Per)

@@ -80,7 +80,7 @@ func (d *Dispatcher) sessionOpen(ctx context.Context, name string, r wire.OpenRe
 	if err != nil {
 		return wire.Session{}, sessionError(err, name, r.Session)
 	}
-	record, err := d.openSession(ctx, name, r.Session)
+	record, err := d.openSession(ctx, name, r.Session, func() error { return nil })
 	if err == nil && start.Workspace != "" && record.Worker == "" && record.Workspace == "" {
 		record, err = d.sessions.Use(ctx, name, record.ID, func(record *session.Record) error {
 			record.Workspace, record.Shell.Dir = start.Workspace, start.WorkingDir

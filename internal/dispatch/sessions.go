@@ -59,8 +59,9 @@ func (d *Dispatcher) touch(ctx context.Context, r session.Record) (session.Recor
 	return d.sessions.Use(ctx, r.Agent, r.ID, func(*session.Record) error { return nil })
 }
 
-// openSession returns the session that text names, and makes one for a new alias or for no text.
-func (d *Dispatcher) openSession(ctx context.Context, agent, text string) (session.Record, error) {
+// openSession returns the session that text names, and makes one for a new alias or for no text,
+// unless veto fails.
+func (d *Dispatcher) openSession(ctx context.Context, agent, text string, veto func() error) (session.Record, error) {
 	id, name := d.resolveSession(agent, cmp.Or(text, session.NewID()))
 	for {
 		r, err := d.sessions.Get(ctx, agent, id)
@@ -68,6 +69,9 @@ func (d *Dispatcher) openSession(ctx context.Context, agent, text string) (sessi
 			return d.touch(ctx, r)
 		}
 		if !errors.Is(err, session.ErrUnknown) || text == id {
+			return r, err
+		}
+		if err := veto(); err != nil {
 			return r, err
 		}
 		if err := d.sessionCounts.admit(ctx, d.sessions, agent); err != nil {
@@ -115,7 +119,7 @@ func (c *sessionCounts) admit(ctx context.Context, store *session.Store, agent s
 }
 
 // joinSession gives a job its session, unless it must wait for the job that is returned.
-func (d *Dispatcher) joinSession(ctx context.Context, s *submission, job *ledger.Job) (ahead ledger.Event, err error) {
+func (d *Dispatcher) joinSession(ctx context.Context, s *submission, job *ledger.Event) (ahead ledger.Event, err error) {
 	if s.sessionName == "" {
 		return ahead, nil
 	}
@@ -124,14 +128,15 @@ func (d *Dispatcher) joinSession(ctx context.Context, s *submission, job *ledger
 			return ahead, err
 		}
 	}
-	r, err := d.openSession(ctx, s.agent, s.sessionName)
+	// A repeat must not bring back a session that has been closed since.
+	r, err := d.openSession(ctx, s.agent, s.sessionName, func() error { return d.checkUntaken(ctx, *job) })
 	if errors.Is(err, session.ErrUnknown) {
 		return ahead, refuse(wire.StatusInvalid, "%s", noSession(s.agent, s.sessionName))
 	} else if errors.Is(err, ledger.ErrNewer) {
 		return ahead, refuse(wire.StatusFailed, "%v", err)
 	}
 	if job.SessionName = r.Name; err == nil {
-		s.visit(&r, job)
+		s.visit(&r, &job.Job)
 	}
 	return ahead, err
 }

@@ -36,7 +36,9 @@ read -r _ status text <&3
 [[ $status == 200 ]] || { printf '%s\n' "$text" >&2; exit 1; }
 read -r _ <&3
 cat <&3 2>/dev/null &
-exec cat >&3 2>/dev/null
+trap 'kill $!' EXIT
+exec >&3 2>/dev/null
+cat
 `
 
 // Equip makes a command use the session. Variables that it already has are left as they are.

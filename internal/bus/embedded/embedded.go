@@ -37,6 +37,7 @@ type Server struct {
 
 	// changing is held while the server is reloaded or replaced.
 	changing sync.Mutex
+	accounts string // as last given to the server
 	current  atomic.Pointer[server.Server]
 	stop     context.CancelFunc
 	mending  sync.WaitGroup
@@ -116,11 +117,16 @@ func (s *Server) URL() string {
 func (s *Server) ReloadUsers() error {
 	s.changing.Lock()
 	defer s.changing.Unlock()
+	// A reload drops those who are logging in, so it is done only for a change.
+	before := s.accounts
 	options, err := s.options()
-	if err != nil {
+	if err != nil || s.accounts == before {
 		return err
 	}
-	return s.current.Load().ReloadOptions(options)
+	if err = s.current.Load().ReloadOptions(options); err != nil {
+		s.accounts = before
+	}
+	return err
 }
 
 // Close stops the server and waits until its store is flushed.
@@ -139,7 +145,7 @@ func (s *Server) options() (*server.Options, error) {
 	if err := options.ProcessConfigString(accounts); err != nil {
 		return nil, fmt.Errorf("configure NATS accounts: %w", err)
 	}
-	options.Host, options.Port = s.host, s.port
+	s.accounts, options.Host, options.Port = accounts, s.host, s.port
 	options.ServerName = "sluice"
 	options.JetStream, options.StoreDir = true, s.storeDir()
 	options.JetStreamMaxStore = noStoreLimit

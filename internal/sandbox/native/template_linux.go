@@ -128,11 +128,22 @@ func (z *zygote) buildTemplate(req view.Plan) (t template, err error) {
 	if err != nil {
 		return t, err
 	}
-	if err := unix.MountSetattr(unix.AT_FDCWD, "/", 0, &unix.MountAttr{Attr_set: readOnly}); err != nil {
-		return t, fdio.PathError("make read-only", "/", err)
+	if err := sealRoot(); err != nil {
+		return t, err
 	}
 	t.namespace, err = fdio.Open(z.proc, "thread-self/ns/mnt", unix.O_RDONLY)
 	return t, err
+}
+
+// sealRoot makes the thread's root read-only. A process that another thread has forked meanwhile holds
+// the files that were being written, until it closes its descriptors.
+func sealRoot() error {
+	for deadline := time.Now().Add(10 * time.Second); ; time.Sleep(time.Millisecond) {
+		err := unix.MountSetattr(unix.AT_FDCWD, "/", 0, &unix.MountAttr{Attr_set: readOnly})
+		if !errors.Is(err, unix.EBUSY) || time.Now().After(deadline) {
+			return fdio.PathError("make read-only", "/", err)
+		}
+	}
 }
 
 // enterEmptyRoot replaces the thread's root by a tmpfs and detaches the host's.

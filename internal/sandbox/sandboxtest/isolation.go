@@ -126,6 +126,7 @@ func (s Suite) Isolation(t *testing.T) {
 					socketpair S, T, AF_UNIX, SOCK_DGRAM, 0 and send S, "x", 0, pack_sockaddr_un "$_/dgram" and print "sent in $_\n";
 				}' /workspace `+f.Spec.Workspace, "")
 			})
+			f.Writable()
 			f.Expect(`perl -MIO::Socket::UNIX -e '$s = IO::Socket::UNIX->new(Local => "/tmp/s", Listen => 1) and IO::Socket::UNIX->new("/tmp/s") or die'`, "")
 		},
 		"profile paths": func(t *testing.T, f *Fixture) {
