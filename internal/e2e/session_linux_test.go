@@ -200,6 +200,10 @@ func sessionIsOwned(t *testing.T, s shell) {
 	s.Expect(s.Result(waiting), wire.StatusCancelled, "closed")
 	s.Expect(s.Do(wire.Intent{Command: "true", Session: id}), wire.StatusInvalid, "closed")
 	stacktest.Eventually(t, "its folder is gone", func() bool { return homes(s, id) == nil })
+	s.Expect(s.Do(wire.Intent{ID: waiting.ID(), Command: "touch late", Session: s.name}), wire.StatusCancelled, "closed")
+	if _, err := s.c.Session(s.Context(), s.name); err == nil {
+		t.Error("a repeated intent brought its closed session back")
+	}
 	s.prints("ls /tmp", "")
 }
 
