@@ -25,7 +25,7 @@ var (
 const (
 	maxPathBytes = 4096
 	// shortFile is the size up to which bash reads a file faster than it starts cat.
-	shortFile = 32 << 10
+	shortFile = 12 << 10
 )
 
 type fileArguments struct {
@@ -93,9 +93,8 @@ func readFile(a fileArguments) (command, stdin string, err error) {
 	case start > 1:
 		return command + fmt.Sprintf(`exec tail -n +%d <"$file"`, start), "", nil
 	}
-	// Read succeeds if it stops before the end, at the count or at a NUL. Then cat takes over.
-	return command + fmt.Sprintf(`{ IFS= read -rd '' -n %d text || { printf %%s "$text"; exit; }; printf %%s "$text"; `+
-		`((${#text} == %[1]d)) || printf '\0'; exec cat; } <"$file"`, shortFile), "", nil
+	// Read succeeds if it stops before the end, at the count or at a NUL. Then cat starts over.
+	return command + fmt.Sprintf(`{ IFS= read -rd '' -n %d text && exec cat <"$file"; printf %%s "$text"; } <"$file"`, shortFile), "", nil
 }
 
 func writeFile(a fileArguments) (command, stdin string, err error) {
