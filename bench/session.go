@@ -27,7 +27,7 @@ func startInBackground(s *stacktest.Stack, session string) {
 func sessionLatency(b *bench) {
 	s := stacktest.Start(b, stacktest.Options{})
 	startInBackground(s, "busy")
-	for _, command := range []string{"echo hi", "/bin/echo $RANDOM > f"} {
+	for _, command := range []string{"echo hi", "/bin/echo $RANDOM > f", "cd /tmp && echo hi"} {
 		in := func(session string) func() { return job(s, wire.Intent{Command: command, Session: session}) }
 		times := race(200, refill, in(""), in("plain"), in("busy"))
 		b.atMost(command+", in a session", times[1].median(), "without", times[0].median(), 1.3)

@@ -64,3 +64,19 @@ func TestForgedReportExpandsNothing(t *testing.T) {
 		t.Errorf("got %+v", got)
 	}
 }
+
+func TestInert(t *testing.T) {
+	for want, scripts := range map[bool][]string{
+		true: {`go test ./... 2>&1 | tail -n 20`, `git commit -m 'cd x' && echo "$PWD" >/tmp/f`, "cat <<'E'\nexport A=1\nE"},
+		false: {
+			`ls; cd x`, `\cd x`, `"cd" x`, `c? x`, `{cd,x}`, `$go x`, `time cd x`, `PATH=x`, `. ./env`, `echo ${A:=1}`, `echo $((A=1))`, `echo $[A=1]`,
+			`ls {A}>f`, `printf -v A x`, `[ -v 'x[A=1]' ]`, `for A in 1; do :; done`, `ls() { :; }`, `export A`, "cat <<E\n${A:=1}\nE", `if`,
+		},
+	} {
+		for _, script := range scripts {
+			if Inert(script) != want {
+				t.Errorf("%q is inert: %t", script, !want)
+			}
+		}
+	}
+}

@@ -57,7 +57,9 @@ func (j *job) enterShell(b *box, command *sandbox.Command) (leave func(error) er
 	}
 	// A background job would take the reports of the commands beside it.
 	reads := b.home != "" && !j.Event.Background
-	if start.Report = reads && !isTool; reads {
+	stays := inherited || shell.Dir == "" && command.Dir == sandbox.WorkspaceDir
+	inert := isTool || stays && command.Env["BASH_ENV"] == "" && carry.Inert(command.Script)
+	if start.Report = reads && !inert; reads {
 		j.takeReport() // one that a crash left
 	}
 	script := command.Script
@@ -122,7 +124,7 @@ func (j *job) takeReport() []byte {
 		return nil
 	}
 	file := os.NewFile(uintptr(fd), path)
-	defer file.Close()
+	j.afterwards = append(j.afterwards, func() { file.Close() }) // which frees it, and takes a while
 	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
 		return nil
 	}
