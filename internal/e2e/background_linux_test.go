@@ -67,7 +67,7 @@ func backgroundServer(t *testing.T, s shell) {
 	id := s.background(wire.Intent{Command: "python3 -um http.server 8000 --bind 127.0.0.1"})
 	s.await(wire.WaitRequest{ID: id, Port: 8000})
 	s.prints("echo one >page", "")
-	s.prints("curl -s localhost:8000/page", "one\n")
+	holds(t, s.prints("curl -s localhost:8000/page", "one\n").Message, "the session's own")
 	s.await(wire.WaitRequest{ID: id, Line: "GET /page"})
 	holds(t, s.Try("wait", id, "--port", "9", "--timeout", "0.1").Stdout, "not opened port 9", "listens on [8000]")
 	holds(t, s.Sluice("jobs", "--session", s.name), id, "http.server")
@@ -161,10 +161,11 @@ sys.exit(3)'`))
 func backgroundTerminal(t *testing.T, s shell) {
 	id := s.background(wire.Intent{Command: "python3 -q", Terminal: true})
 	s.await(wire.WaitRequest{ID: id, Line: ">>>"})
-	s.Sluice("input", id, "import os; print(os.isatty(0), 6 * 7)")
+	s.Sluice("input", id, `import os; print(os.isatty(0), "\33[1m" + str(6 * 7))`)
 	s.await(wire.WaitRequest{ID: id, Line: "True 42"})
+	holds(t, s.Do(wire.Intent{Tool: "read_output", Arguments: jsontext.Value(`{"job": "` + id + `"}`)}).Stdout, "True 42")
 	s.Sluice("cancel", id)
-	holds(t, s.Expect(s.get(id), wire.StatusCancelled, "").Stdout, "True 42")
+	holds(t, s.Expect(s.get(id), wire.StatusCancelled, "").Stdout, "True \x1b[1m42")
 }
 
 func backgroundWrites(t *testing.T, s shell) {
@@ -174,13 +175,17 @@ func backgroundWrites(t *testing.T, s shell) {
 	if result := s.get(id); result.Stdout != "1\n" || !strings.Contains(result.Message, "cannot change the workspace") {
 		t.Errorf("got %+v", result)
 	}
+	id = s.background(wire.Intent{Command: "touch f; sleep 60"})
+	s.await(wire.WaitRequest{ID: id, Line: "touch"})
+	s.Sluice("cancel", id)
+	s.Expect(s.get(id), wire.StatusCancelled, "cannot change the workspace")
 	s.prints("ls -A; cat /tmp/f", "2\n")
 	s.Expect(s.do("sleep 60 >/dev/null 2>&1 &"), wire.StatusCompleted, `"background": true`)
 }
 
 func backgroundBounds(t *testing.T, s shell) {
 	first := s.background(wire.Intent{Command: "sleep 60"})
-	brief := s.Submit(wire.Intent{Command: "sleep 60", Background: true, Session: s.name, Timeout: 2})
+	brief := s.Submit(wire.Intent{Command: "sleep 60", Background: true, Session: s.name, Timeout: 1})
 	s.Expect(s.Do(wire.Intent{Command: "sleep 60", Background: true, Session: s.name}), wire.StatusDenied, "2 background jobs")
 	s.await(wire.WaitRequest{ID: brief.ID()})
 	s.Expect(s.get(brief.ID()), wire.StatusTimedOut, "lifetime")

@@ -30,7 +30,11 @@ func serviceOfTheHost(t *testing.T, s shell) {
 	if rows, dialled := connections(s.Stack, got.ID), lastEvent(s.Stack, got.ID).Dialled; rows != "service:open true true" || !slices.Equal(dialled, []string{"[service:open]:5432"}) {
 		t.Errorf("the ledger has %q and %q", rows, dialled)
 	}
-	holds(t, approvedRun(s.Stack, "curl -sS localhost:6379", "service:guarded").Stdout, "from the host")
+	guarded := approvedRun(s.Stack, "curl -sS localhost:6379", "service:guarded")
+	holds(t, guarded.Stdout, "from the host")
+	if guarded.Message != "" {
+		t.Errorf("the job was told %q", guarded.Message)
+	}
 	s.Expect(s.Do(wire.Intent{Command: "true", Hosts: []string{"service:none"}}), wire.StatusFailed, "offers service:none")
 
 	// The session reaches the job's own port, and not its service.

@@ -71,9 +71,12 @@ func (p *Policy) place(t *tally, role *role, commands []shell.Command, named str
 	onlyReads := !slices.ContainsFunc(commands, func(c shell.Command) bool { return c.Kind > shell.KindRead })
 	for _, c := range commands {
 		// Where nothing else runs, a request to loopback can only have been meant for the machine.
-		describes := slices.Contains(c.Tags, shell.TagMachine) || c.Program == "curl" && c.Hosts == nil && onlyReads && asksLoopback(&c)
-		if (describes || obstacle != nil && c.Program == named) && !t.runsOnHost(pipelines, &c) {
+		loopback := c.Program == "curl" && c.Hosts == nil && onlyReads && asksLoopback(&c) && !slices.ContainsFunc(t.Hosts, isService)
+		if (loopback || slices.Contains(c.Tags, shell.TagMachine) || obstacle != nil && c.Program == named) && !t.runsOnHost(pipelines, &c) {
 			t.Notice = excerpt(c.Program) + " ran in a sandbox and describes the sandbox, not the real machine"
+			if loopback && t.request.Intent.Session != "" { // or for a background job
+				t.Notice = "localhost is the session's own, not the real machine's"
+			}
 			if obstacle != nil {
 				t.Notice += "; it could not run in the host tier since " + obstacle.Error()
 			}

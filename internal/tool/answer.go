@@ -58,6 +58,9 @@ func Answer(ctx context.Context, c *client.Client, name string, call wire.ToolCa
 	default:
 		err = fmt.Errorf("this worker has no tool %s; an operator must upgrade it", name)
 	}
+	if !result.Status.Final() {
+		result.Message = "" // the model had it when the job started
+	}
 	if err == nil {
 		_, err = fmt.Fprintln(out, standing(a.Job, result.Status, result.ExitCode, result.Message))
 	}
@@ -105,7 +108,7 @@ func readOutput(ctx context.Context, c *client.Client, a jobArguments, out io.Wr
 	} else if !page.Status.Final() {
 		note += fmt.Sprintf(`; new output will start at "seq": %d`, page.Next)
 	}
-	_, err = io.WriteString(out, page.Text)
+	_, err = io.WriteString(out, textsafe.Plain(page.Text))
 	return note, err
 }
 

@@ -315,6 +315,7 @@ func (j *job) finish() bool {
 		if cause.status == wire.StatusInterrupted && j.Event.Background {
 			j.outcome.Message = fmt.Sprintf("worker %s was stopped, and the background job with it; start it again under a new id", j.worker.name)
 		}
+		j.explainReadOnly()
 	}
 	j.outcome.Status = cmp.Or(j.outcome.Status, wire.StatusCompleted)
 	if j.report.enter(ledger.Ended, j.outcome.Status, j.outcome.Message, func(e *ledger.Event) { e.Outcome = &j.outcome }) != nil {
