@@ -6,6 +6,7 @@ package fleet
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"os/exec"
@@ -13,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -97,7 +99,9 @@ func (f *Fleet) Keys() keyring.Keyring { return keyring.Keyring{State: f.State} 
 
 // Leader returns the node that leads a stream, or nil while there is none.
 func (f *Fleet) Leader(stream string) *Node {
-	found, err := f.JS.Stream(f.Context(), stream)
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second) // a request can be lost
+	defer cancel()
+	found, err := f.JS.Stream(ctx, stream)
 	if err != nil {
 		return nil
 	}
