@@ -18,8 +18,8 @@ import (
 
 var _ = topic("audit", func(b *bench) {
 	if b.has("clickhouse-server") {
-		b.step(func() { shipping(b) })
-		b.step(func() { auditedLatency(b) })
+		b.Step(func() { shipping(b) })
+		b.Step(func() { auditedLatency(b) })
 	}
 })
 
@@ -36,13 +36,13 @@ func startClickHouse(b *bench) func() []string {
 // shipping has a dispatcher of its own drain the backlog, so that its memory is not the NATS server's.
 func shipping(b *bench) {
 	var filling perSecond
-	b.step(func() {
+	b.Step(func() {
 		s := stacktest.Start(b, stacktest.Options{})
 		filling = throughput(4*runtime.NumCPU(), 3*time.Second, job(s, wire.Intent{Command: "echo hi"}))
 	})
 	database := startClickHouse(b)
 	drain := func(jobs int) (rate perSecond, peak megabytes) {
-		b.step(func() {
+		b.Step(func() {
 			s := stacktest.Start(b, stacktest.Options{Config: "nats: {sync: false}"}) // so that made-up jobs fill it quickly
 			conn := s.Conn(keyring.Services, keyring.Dispatcher)
 			stacktest.Must(b, audittest.Fill(s.Context(), conn, 0, jobs, time.Now().Add(-time.Hour), time.Now()))

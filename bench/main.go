@@ -1,7 +1,7 @@
 //go:build linux
 
 // Command bench measures Sluice beside its peers, in one run, and prints each ratio with its target.
-// Arguments pick topics; the default is all.
+// Arguments pick topics; the default is all but soak, which takes long.
 package main
 
 import (
@@ -13,6 +13,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/sluice/sluice/internal/stacktest"
 )
 
 var topics = map[string]func(*bench){}
@@ -29,7 +31,7 @@ func main() {
 	all := slices.Sorted(maps.Keys(topics))
 	names := os.Args[1:]
 	if len(names) == 0 {
-		names = all
+		names = slices.DeleteFunc(slices.Clone(all), func(name string) bool { return name == soakTopic })
 	}
 	fmt.Printf("%d cores, %s\n", runtime.NumCPU(), runtime.Version())
 	status := 0
@@ -40,45 +42,15 @@ func main() {
 		}
 		fmt.Printf("\n== %s\n", name)
 		b := &bench{}
-		if b.step(func() { topics[name](b) }); b.failed {
+		if b.Step(func() { topics[name](b) }); b.Failed() {
 			status = 1
 		}
 	}
 	os.Exit(status)
 }
 
-// bench is one topic's run. It is a stacktest.T.
-type bench struct {
-	cleanups []func()
-	failed   bool
-}
-
-// step runs f, which may call Fatalf, and then the clean-ups that it has asked for.
-func (b *bench) step(f func()) {
-	done := make(chan struct{})
-	earlier := len(b.cleanups)
-	go func() {
-		defer close(done)
-		f()
-	}()
-	<-done
-	for len(b.cleanups) > earlier {
-		last := b.cleanups[len(b.cleanups)-1]
-		b.cleanups = b.cleanups[:len(b.cleanups)-1]
-		b.step(last)
-	}
-}
-
-func (*bench) Helper()                         {}
-func (b *bench) Cleanup(f func())              { b.cleanups = append(b.cleanups, f) }
-func (b *bench) Failed() bool                  { return b.failed }
-func (*bench) Logf(format string, args ...any) { fmt.Printf("  "+format+"\n", args...) }
-
-func (b *bench) Fatalf(format string, args ...any) {
-	b.failed = true
-	b.Logf("FAILED: "+format, args...)
-	runtime.Goexit()
-}
+// bench is one topic's run.
+type bench struct{ stacktest.Runner }
 
 // has reports whether a peer is installed, and says so if it is not.
 func (b *bench) has(program string) bool {
@@ -89,9 +61,9 @@ func (b *bench) has(program string) bool {
 	return err == nil
 }
 
-// number is a time, a rate or a size.
+// number is a time, a rate, a size or a count.
 type number interface {
-	time.Duration | perSecond | megabytes
+	time.Duration | perSecond | megabytes | int
 }
 
 type (

@@ -25,8 +25,10 @@ var (
 const refill = 15 * time.Millisecond
 
 // job returns a function that runs an intent from a client over TCP, from any goroutine.
-func job(s *stacktest.Stack, in wire.Intent) func() {
-	c := s.Client(keyring.DefaultAgent)
+func job(s *stacktest.Stack, in wire.Intent) func() { return agentsJob(s, keyring.DefaultAgent, in) }
+
+func agentsJob(s *stacktest.Stack, agent string, in wire.Intent) func() {
+	c := s.Client(agent)
 	return func() {
 		result, err := c.Run(context.Background(), in)
 		stacktest.Must(s.T, err)

@@ -96,8 +96,8 @@ func largeChange(b *bench) {
 		return cost{took, memory(stack.Pid(), "status", "VmHWM") - before}
 	}
 	var usual, tenfold cost
-	b.step(func() { usual = measure(20_000, 3) })
-	b.step(func() { tenfold = measure(200_000, 1) })
+	b.Step(func() { usual = measure(20_000, 3) })
+	b.Step(func() { tenfold = measure(200_000, 1) })
 	// Linear is 10, with room for noise.
 	b.atMost("time at ten times the files", tenfold.took, "at 20,000", usual.took, 12)
 	b.atMost("growth of memory at ten times the files", tenfold.memory, "at 20,000", usual.memory, 12)
