@@ -168,7 +168,7 @@ func (d *Dispatcher) adoptPolicyFile(ctx context.Context) error {
 		return nil
 	}
 	text, err := os.ReadFile(d.Config.Policy)
-	if err != nil || bytes.Equal(text, d.registry.Configured().Text) {
+	if err != nil || len(text) > 0 && bytes.Equal(text, d.registry.Configured().Text) {
 		return err
 	}
 	source := registry.PolicySource{Name: d.Config.Policy, Text: text}

@@ -3,6 +3,7 @@
 package policy
 
 import (
+	"bytes"
 	"cmp"
 	"crypto/sha256"
 	_ "embed"
@@ -53,6 +54,9 @@ var builtin = sync.OnceValue(func() *Policy {
 // Parse reads a policy file, which adds to the built-in policy, and checks its examples and
 // tests. Errors start with "name:LINE: ".
 func Parse(name string, data []byte) (*Policy, error) {
+	if len(bytes.TrimSpace(data)) == 0 { // a failed write must not lift every rule
+		return nil, fmt.Errorf("%s:1: the file is empty; a policy that adds nothing is `version: 1`", name)
+	}
 	p, verify, err := Default().load(name, data)
 	if err != nil {
 		return nil, err

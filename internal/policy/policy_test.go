@@ -154,10 +154,11 @@ func TestBrokenPolicyNamesItsLine(t *testing.T) {
 		rule + "    match:\n      hours: {zone: Mars/Base}":         `p.yaml:6: .*time zone`,
 		rule + "    match:\n      hours: {zone: UTC, from: 9am}":    `p.yaml:6: .*09:00`,
 		rule + "    match: {programs: [a]}\n    examples:\n      match:\n        - a\n        - b": `p.yaml:9: .*does not match "b"`,
-		"tests:\n  - {command: ls, expect: deny}":                                                  `p.yaml:2: .*gets allow, not deny`,
-		"programs:\n  x: {operands: reed}":                                                         `p.yaml:2: .*"read"`,
-		"roles:\n  x: {limits: {rate: -1}}":                                                        `p.yaml:2: .*negative`,
-		"effects:\n  - {name: a, decision: allow}":                                                 `p.yaml:2: .*unknown value "allow"`,
+		" \n": `p.yaml:1: the file is empty`,
+		"tests:\n  - {command: ls, expect: deny}":  `p.yaml:2: .*gets allow, not deny`,
+		"programs:\n  x: {operands: reed}":         `p.yaml:2: .*"read"`,
+		"roles:\n  x: {limits: {rate: -1}}":        `p.yaml:2: .*negative`,
+		"effects:\n  - {name: a, decision: allow}": `p.yaml:2: .*unknown value "allow"`,
 	} {
 		if _, err := Parse("p.yaml", []byte(text)); err == nil || !regexp.MustCompile("^"+want).MatchString(err.Error()) {
 			t.Errorf("%q: got %v, want %s", text, err, want)

@@ -16,7 +16,7 @@ const (
 	configuredPolicy = "configured"
 )
 
-// PolicySource is a policy file. Empty text is the built-in policy.
+// PolicySource is a policy file. With no name and no text, it is the built-in policy.
 type PolicySource struct {
 	Name     string    `json:"name"`
 	Text     []byte    `json:"text"`
@@ -26,7 +26,7 @@ type PolicySource struct {
 
 // Compile checks the source and returns its policy.
 func (s PolicySource) Compile() (*policy.Policy, error) {
-	if len(s.Text) == 0 {
+	if s.Name == "" && len(s.Text) == 0 {
 		return policy.Default(), nil
 	}
 	return policy.Parse(s.Name, s.Text)
