@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/sluice/sluice/client"
 	"github.com/sluice/sluice/internal/keyring"
@@ -137,6 +138,10 @@ func approvalHoldsSessionUp(t *testing.T, s shell) {
 	dropped := s.Submit(wire.Intent{ID: client.NewID(), Command: "export MODE=never", Session: s.name})
 	holds(t, s.AwaitStatus(dropped.ID(), wire.StatusQueued).Message, held.ID(), "awaits approval")
 	holds(t, s.Sluice("approvals", "--json"), `"tier":"high"`)
+	asked := time.Now()
+	if count, oldest := ops.Tally(s.Call(ops.Open, ops.None{}), wire.StatusQueued); count != 1 || oldest.Before(asked) {
+		t.Errorf("%d jobs are queued, since %s", count, oldest)
+	}
 	last := s.Submit(wire.Intent{ID: client.NewID(), Command: "echo $MODE", Session: s.name})
 	s.Sluice("cancel", dropped.ID())
 	s.Call(ops.Approve, ops.Ruling{Agent: keyring.DefaultAgent, ID: held.ID()})
