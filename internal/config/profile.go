@@ -26,7 +26,7 @@ type Profile struct {
 	// Cache caps the persistent ~/.cache.
 	Cache    yamlfile.Size
 	ReadOnly []string `yaml:"read_only"`
-	// Scratch lists the folders of a project where a background job gets private space to write.
+	// Scratch lists further folders of a project where a background job gets private space to write.
 	Scratch []string
 	// Image, if set, is the root in place of the host's system folders and toolchains. Root is set
 	// once a worker has unpacked it.
@@ -51,16 +51,11 @@ func (p Profile) Sandbox() sandbox.Profile {
 	}
 }
 
-// NodeCaches is the default for a profile's Scratch: what the usual dev servers write.
-var NodeCaches = []string{
-	"node_modules/.vite", "node_modules/.vite-temp", "node_modules/.cache", ".next", ".nuxt", ".svelte-kit", ".astro", ".angular", ".parcel-cache", ".turbo",
-}
-
 func builtinProfiles() map[string]Profile {
 	const writes, cache = 10 * yamlfile.GiB, 5 * yamlfile.GiB
 	return map[string]Profile{
-		DefaultProfile: {Memory: 2 * yamlfile.GiB, Tasks: 512, Tmp: yamlfile.GiB, Writes: writes, Cache: cache, Scratch: slices.Clone(NodeCaches)},
-		StrictProfile:  {Memory: 512 * yamlfile.MiB, CPU: 1, Tasks: 64, Tmp: 64 * yamlfile.MiB, Writes: writes, Cache: cache, Scratch: slices.Clone(NodeCaches)},
+		DefaultProfile: {Memory: 2 * yamlfile.GiB, Tasks: 512, Tmp: yamlfile.GiB, Writes: writes, Cache: cache},
+		StrictProfile:  {Memory: 512 * yamlfile.MiB, CPU: 1, Tasks: 64, Tmp: 64 * yamlfile.MiB, Writes: writes, Cache: cache},
 	}
 }
 

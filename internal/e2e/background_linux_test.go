@@ -48,7 +48,7 @@ func (s shell) await(request wire.WaitRequest) wire.WaitReply {
 
 func TestBackgroundJobs(t *testing.T) {
 	config, rules := hostServices(t)
-	inShells(t, start(t, stacktest.Options{Config: config + "egress: {disabled: true}", Policy: rules + "agents: {default: {limits: {background: 2, concurrency: 1}}}"}), map[string]func(*testing.T, shell){
+	inShells(t, start(t, stacktest.Options{Config: config + "egress: {disabled: true}\nprofiles: {default: {scratch: [.own]}}", Policy: rules + "agents: {default: {limits: {background: 2, concurrency: 1}}}"}), map[string]func(*testing.T, shell){
 		"a server":              backgroundServer,
 		"input and signals":     backgroundInput,
 		"a terminal":            backgroundTerminal,
@@ -169,7 +169,7 @@ func backgroundTerminal(t *testing.T, s shell) {
 }
 
 func backgroundWrites(t *testing.T, s shell) {
-	in := wire.Intent{Command: "echo 1 >.gen/f && echo 2 >/tmp/f && cat .gen/f && echo 3 >f", Background: true, Session: s.name, Scratch: []string{".gen"}}
+	in := wire.Intent{Command: "touch .own/f && echo 1 >.gen/f && echo 2 >/tmp/f && cat .gen/f && echo 3 >f", Background: true, Session: s.name, Scratch: []string{".gen"}}
 	id := s.Result(s.Submit(in)).ID
 	s.await(wire.WaitRequest{ID: id})
 	if result := s.get(id); result.Stdout != "1\n" || !strings.Contains(result.Message, "cannot change the workspace") {

@@ -9,7 +9,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/pathtree"
 	"github.com/sluice/sluice/internal/sandbox"
 )
@@ -20,6 +19,11 @@ const (
 	maxSearched  = 500
 	maxProjects  = 32
 )
+
+// nodeCaches are what the usual dev servers write.
+var nodeCaches = []string{
+	"node_modules/.vite", "node_modules/.vite-temp", "node_modules/.cache", ".next", ".nuxt", ".svelte-kit", ".astro", ".angular", ".parcel-cache", ".turbo",
+}
 
 // hostDir returns the job's working folder on the host or, if that is outside the workspace, its top.
 func (j *job) hostDir() string {
@@ -36,7 +40,7 @@ func (j *job) hostDir() string {
 }
 
 // scratchFolders returns, relative to top, the folders that the intent asks for below dir, and the
-// profile's in each Node.js project at or near dir or, with none, in dir.
+// profile's in each Node.js project at or near dir or, with none, in dir. Each project also gets [nodeCaches].
 func scratchFolders(top, dir string, profile, asked []string) (folders []string) {
 	add := func(project string, names []string) {
 		for _, name := range names {
@@ -47,10 +51,10 @@ func scratchFolders(top, dir string, profile, asked []string) (folders []string)
 	add(dir, asked)
 	projects := nodeProjects(top, dir)
 	if projects == nil {
-		add(dir, slices.DeleteFunc(slices.Clone(profile), func(name string) bool { return slices.Contains(config.NodeCaches, name) }))
+		add(dir, profile)
 	}
 	for _, project := range projects {
-		add(project, profile)
+		add(project, slices.Concat(nodeCaches, profile))
 	}
 	slices.Sort(folders)
 	folders = slices.Compact(folders)
