@@ -25,10 +25,10 @@ build() {
 		-ldflags "-s -w -X $(go list -m)/internal/version.stamped=v$version" $packages
 }
 
-# documents OS/ARCH DIR adds the manual, and the licences of the modules that are linked in.
+# documents OS/ARCH DIR adds the manual, the files that it links to, and the licences of the modules that are linked in.
 documents() {
 	mkdir -p "$2"
-	cp -r LICENSE README.md docs "$2"
+	git ls-files -z LICENSE README.md CHANGELOG.md docs examples deploy 'schemas/*.json' | xargs -0 cp --parents -t "$2"
 	GOOS=${1%/*} GOARCH=${1#*/} go list -deps -f '{{with .Module}}{{if not .Main}}{{.Path}} {{.Dir}}{{end}}{{end}}' ./cmd/sluice |
 		{ echo "go $(go env GOROOT)"; sort -u; } | while read -r module dir; do
 		printf '\n======== %s\n\n' "$module"
@@ -41,7 +41,6 @@ archive() {
 	local name=sluice_${version}_${1/\//_}
 	documents "$1" "$work/$name"
 	cp "$work/$1"/* "$work/$name"
-	[[ $1 != linux/* ]] || cp -r deploy/systemd deploy/apparmor "$work/$name"
 	find "$work/$name" -exec touch -d "@$SOURCE_DATE_EPOCH" {} +
 	if [[ $1 == windows/* ]]; then
 		(cd "$work" && find "$name" | sort | zip -qX@ "$out/$name.zip")

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Installs Sluice from the .deb in dist/ and from a clone of this repository, and uses each as root and
+# Installs Sluice from the .deb and the archive in dist/ and from a clone of this repository, and uses each as root and
 # as an ordinary user. It needs root, and removes what it installed.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -37,16 +37,21 @@ use() {
 	echo "ok: $(command -v sluice) as $(id -un): $(sluice version)"
 }
 
-# try PREFIX
-try() {
+# use_as_both FOLDER uses the sluice in that folder.
+use_as_both() {
 	local id home
 	for id in 0 $user; do
 		home=$(mktemp -d "$scratch/home.XXXXXX")
 		mkdir "$home/project"
 		chown -R "$id:$id" "$home"
-		env -i -C "$home/project" HOME="$home" PATH="$1/bin:/usr/bin:/bin" \
+		env -i -C "$home/project" HOME="$home" PATH="$1:/usr/bin:/bin" \
 			setpriv --reuid "$id" --regid "$id" --clear-groups bash -c "$(declare -f use); use"
 	done
+}
+
+# try PREFIX
+try() {
+	use_as_both "$1/bin"
 	bash -n "$1/share/bash-completion/completions/sluice"
 	"$1/libexec/sluice/dispatcher" --help 2>/dev/null
 	"$1/libexec/sluice/worker" --help 2>/dev/null
@@ -63,6 +68,9 @@ try() {
 }
 
 dpkg --install "${package[0]}" >/dev/null
+echo '# edited' >>/etc/sluice/sluice.yaml
+dpkg --install "${package[0]}" >/dev/null
+grep -q '# edited' /etc/sluice/sluice.yaml || fail "installing again replaced the config"
 try /usr
 if [[ -e /etc/apparmor.d/abi/4.0 ]]; then
 	apparmor_parser --skip-kernel-load --skip-cache /etc/apparmor.d/sluice
@@ -73,6 +81,9 @@ else
 fi
 dpkg --purge sluice >/dev/null
 [[ ! -e /usr/bin/sluice && ! -e /etc/sluice && ! -L /etc/apparmor.d/sluice ]] || fail "a purge left files behind"
+
+tar -C "$scratch" -xf dist/sluice_*_linux_"$(dpkg --print-architecture)".tar.gz
+use_as_both "$scratch"/sluice_*
 
 git clone --quiet "file://$checkout" "$scratch/clone"
 make --silent -C "$scratch/clone" build install PREFIX="$scratch/prefix"
