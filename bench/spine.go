@@ -91,11 +91,15 @@ func sustained(b *bench) {
 func wholeProcess(b *bench) {
 	s := stacktest.Start(b, stacktest.Options{})
 	run := process(s, stacktest.Program(b, "sluice"), "run", "--", "echo hi")
-	if !b.has("codex") {
+	s.Env = append(s.Env, "CODEX_HOME="+stacktest.TempDir(b), "HOME="+stacktest.TempDir(b))
+	if b.has("codex") {
+		times := race(50, refill, run, process(s, "codex", "sandbox", "--", "bash", "-c", "echo hi"))
+		b.atMost("sluice run -- 'echo hi'", times[0].median(), "codex sandbox", times[1].median(), 0.5)
+	} else {
 		b.note("sluice run -- 'echo hi'", race(50, refill, run)[0].median())
-		return
 	}
-	s.Env = append(s.Env, "CODEX_HOME="+stacktest.TempDir(b))
-	times := race(50, refill, run, process(s, "codex", "sandbox", "--", "bash", "-c", "echo hi"))
-	b.atMost("sluice run -- 'echo hi'", times[0].median(), "codex sandbox", times[1].median(), 0.5)
+	if b.has("srt") {
+		times := race(10, refill, run, process(s, "srt", "-c", "echo hi"))
+		b.note("the same", fmt.Sprint(show(times[0].median()), "; sandbox-runtime: ", show(times[1].median())))
+	}
 }

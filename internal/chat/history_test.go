@@ -108,12 +108,12 @@ func TestOldTurnsAreSummarisedAtTheHundredth(t *testing.T) {
 }
 
 func TestHistoryFitsItsBudgetAndKeepsCallsWithResults(t *testing.T) {
-	const budget = 24_000
+	const budget = 12_000
 	loop, _ := scripted(t, chattest.Say(strings.Repeat("a long summary ", 600)))
 	loop.budget = budget
 	rapid.Check(t, func(rt *rapid.T) {
 		text := func(label string) string {
-			return strings.Repeat("é\"", rapid.SampledFrom([]int{1, 10, 300, 9000}).Draw(rt, label))
+			return strings.Repeat("é\"", rapid.SampledFrom([]int{1, 10, 100, 2500}).Draw(rt, label))
 		}
 		s, made := new(shelf).open(t), 0
 		for n := range rapid.IntRange(1, 3).Draw(rt, "turns") {
