@@ -153,6 +153,10 @@ func TestTLSAndCredentialsFiles(t *testing.T) {
 	holds(t, f.Sluice("log", "--agent", "coder"), "one")
 	equal(t, f.Run("cat worker.creds 2>/dev/null | wc -c").Stdout, "0\n")
 
+	fresh := append(contextOf(keyring.Operators, "admin"), "SLUICE_STATE="+filepath.Join(f.Dir, "fresh"))
+	equal(t, elsewhere(fresh, "nats-config").Code, 0)
+	holds(t, f.Read("../fresh/agents/default.json"), own.CA)
+
 	holds(t, elsewhere(append(coder, "SLUICE_NATS_CA="), "run", "--", "true").Stderr, "certificate")
 	holds(t, elsewhere(append(coder, "SLUICE_NATS_CREDENTIALS="), "run", "--", "true").Stderr, "uthorization")
 }
@@ -224,4 +228,31 @@ func TestACommitThatOutlivesItsWorker(t *testing.T) {
 	equal(t, f.Read("log"), "late\nstranded\n")
 	f.Undo("stranded")
 	equal(t, f.Read("log"), "late\n")
+}
+
+func TestRaisingReplicasCopiesEveryStream(t *testing.T) {
+	t.Parallel()
+	f := fleet.Start(t, fleet.Options{Nodes: 3})
+	single := f.Dispatcher("single", "SLUICE_NATS_REPLICAS=1")
+	job := wire.Intent{ID: "before", Command: "sudo true"}
+	f.Expect(f.Do(job), wire.StatusDenied, "")
+	single.Stop(syscall.SIGTERM)
+	f.Dispatcher("triple")
+	f.Expect(f.Do(job), wire.StatusDenied, "")
+	copies := map[int]int{}
+	for stream := range f.JS.ListStreams(f.Context()).Info() {
+		copies[stream.Config.Replicas]++
+	}
+	if len(copies) != 1 || copies[3] == 0 {
+		t.Fatalf("streams by their number of replicas: %v", copies)
+	}
+}
+
+func TestAServerWithSmallMessagesIsRefused(t *testing.T) {
+	t.Parallel()
+	f := fleet.Start(t, fleet.Options{})
+	f.Nodes[0].Stop(syscall.SIGINT)
+	f.Bash("sed -i /^max_payload/d ../sluice.conf")
+	f.StartNATS()
+	holds(t, stacktest.Capture(t, f.Exec(stacktest.Program(t, "dispatcher"))).Stderr, "set `max_payload: 8388608`")
 }
