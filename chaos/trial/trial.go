@@ -26,6 +26,7 @@ import (
 	"github.com/sluice/sluice/internal/sandbox/docker/dockertest"
 	"github.com/sluice/sluice/internal/stacktest"
 	"github.com/sluice/sluice/internal/stacktest/fleet"
+	"github.com/sluice/sluice/wire"
 )
 
 const (
@@ -248,6 +249,9 @@ func (r *Trial) Summary(e *Evidence) string {
 	for id := range e.jobs {
 		last := e.last(id)
 		outcomes[string(last.Status)]++
+		if _, cause, _ := strings.CutLast(last.Message, ": "); last.Status == wire.StatusFailed {
+			outcomes["failed: "+cause]++
+		}
 		if last.Applied() {
 			outcomes["applied"]++
 		}

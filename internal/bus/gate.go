@@ -2,6 +2,7 @@ package bus
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/nats-io/nats.go/jetstream"
 
@@ -16,6 +17,13 @@ func (b *Bus) AcceptIntents(ctx context.Context, accept bool) error {
 	if accept {
 		size = wire.MaxIntentBytes + intakeHeaderCap
 	}
+	if _, err := Insist(ctx, func(ctx context.Context) (any, error) { return nil, b.limitIntents(ctx, size) }); err != nil {
+		return fmt.Errorf("open or close the agents' streams: %w", err)
+	}
+	return nil
+}
+
+func (b *Bus) limitIntents(ctx context.Context, size int32) error {
 	streams := b.JS.ListStreams(ctx, jetstream.WithStreamListSubject(wire.IntentSubject("*", "*")))
 	var stale []jetstream.StreamConfig
 	for stream := range streams.Info() {

@@ -211,17 +211,17 @@ func (d *Dispatcher) workerLost(ctx context.Context, job ledger.Job) (bool, erro
 	return d.silence.observe(job.Worker, worker.Seen, d.Conn.Stats().Reconnects) > registry.SilenceLimit, nil
 }
 
-// silenceWatch times how long a worker's heartbeat has stood still, by this dispatcher's own
-// clock, and only while this dispatcher could have heard it.
+// silenceWatch times how long a worker's heartbeat has stood still, by this dispatcher's own clock.
 type silenceWatch struct {
 	mu      sync.Mutex
 	workers map[string]silence
 }
 
 type silence struct {
-	heartbeat   time.Time
-	reconnects  uint64
-	first, last time.Time
+	heartbeat  time.Time
+	reconnects uint64
+	last       time.Time
+	length     time.Duration
 }
 
 func (w *silenceWatch) observe(worker string, heartbeat time.Time, reconnects uint64) time.Duration {
@@ -229,13 +229,20 @@ func (w *silenceWatch) observe(worker string, heartbeat time.Time, reconnects ui
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	now, s := time.Now(), w.workers[worker]
-	if !s.heartbeat.Equal(heartbeat) || s.reconnects != reconnects || now.Sub(s.last) > lookedAway {
-		s = silence{heartbeat: heartbeat, reconnects: reconnects, first: now}
+	switch gap := now.Sub(s.last); {
+	case !s.heartbeat.Equal(heartbeat) || gap > lookedAway:
+		s.length = 0
+	case s.reconnects != reconnects:
+		// NATS may have been down for the worker too. To start afresh would let a connection
+		// that keeps breaking shield a dead worker.
+		s.length += min(gap, registry.HeartbeatInterval)
+	default:
+		s.length += gap
 	}
-	s.last = now
+	s.heartbeat, s.reconnects, s.last = heartbeat, reconnects, now
 	if w.workers == nil {
 		w.workers = map[string]silence{}
 	}
 	w.workers[worker] = s
-	return now.Sub(s.first)
+	return s.length
 }
