@@ -45,6 +45,12 @@ func TestSeparateServices(t *testing.T) {
 	f.Sluice("workspace", "add", "project", f.Workspace, "--worker", "a")
 	equal(t, f.Run("echo 1 > f").Worker, "a")
 
+	session := newShell(f.Stack)
+	server := session.background(wire.Intent{Command: "python3 -um http.server 8000 --bind 127.0.0.1"})
+	session.await(wire.WaitRequest{ID: server, Port: 8000})
+	equal(t, f.Bash("curl -sS "+forwarded(stacktest.Launch(t, f.Command("forward", server, "0:8000"), "ready"))+"/f"), "1\n")
+	session.close()
+
 	f.Sluice("policy", "apply", f.Write("../p.yaml", "rules: [{name: no-sort, decision: deny, reason: a test, match: {programs: [sort]}}]"))
 	for range 8 {
 		f.Expect(f.Do(wire.Intent{Command: "sort f"}), wire.StatusDenied, "a test")
