@@ -8,8 +8,10 @@ import (
 	"io"
 	"maps"
 	"os"
+	"os/signal"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -160,6 +162,7 @@ func newRejectCommand(g *globals) *cobra.Command {
 }
 
 // askOperator puts a waiting job to the person at the terminal. Anything but yes rejects it.
+// An interrupt withdraws the question, and leaves it to the caller to cancel the job.
 func (g *globals) askOperator(cmd *cobra.Command, id string) error {
 	requests, err := g.requests(cmd.Context(), id)
 	if err != nil || len(requests) == 0 {
@@ -170,9 +173,22 @@ func (g *globals) askOperator(cmd *cobra.Command, id string) error {
 		defer terminal.Close()
 		answers = terminal
 	}
+	interrupted, release := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM)
+	defer release()
 	printRequest(cmd.ErrOrStderr(), requests[0])
 	fmt.Fprint(cmd.ErrOrStderr(), "approve? [y/N] ")
-	answer, _ := bufio.NewReader(answers).ReadString('\n')
+	typed := make(chan string, 1)
+	go func() {
+		line, _ := bufio.NewReader(answers).ReadString('\n')
+		typed <- line
+	}()
+	var answer string
+	select {
+	case answer = <-typed:
+	case <-interrupted.Done():
+		fmt.Fprintln(cmd.ErrOrStderr())
+		return nil
+	}
 	verb := ops.Reject
 	if answer = strings.ToLower(strings.TrimSpace(answer)); answer == "y" || answer == "yes" {
 		verb = ops.Approve

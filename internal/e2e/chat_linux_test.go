@@ -106,6 +106,7 @@ func TestChat(t *testing.T) {
 		"history":    checkChatHistory,
 		"approval":   checkChatApproval,
 		"hanging up": checkHangingUpCancels,
+		"interrupt":  checkInterruptAtAQuestion,
 		"terminal":   checkChatInATerminal,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -267,4 +268,17 @@ func checkChatInATerminal(t *testing.T, r *chatRoom) {
 	process := stacktest.Launch(t, r.Command("chat", "--session", r.name, "--json", "wait"), `"text":"42\n"`)
 	equal(t, process.Stop(syscall.SIGINT), 1)
 	holds(t, process.Output(), `"status":"cancelled"`, "sluice: stopped")
+}
+
+func checkInterruptAtAQuestion(t *testing.T, r *chatRoom) {
+	r.play(chattest.Call("execute_command", commandCall("rev <<< abc")))
+	for _, args := range [][]string{{"chat", "--session", r.name, "--approve-here", "go"}, {"run", "--approve-here", "--", "rev <<< abc"}} {
+		cmd := r.Command(args...)
+		cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+		_, err := cmd.StdinPipe() // open, and silent
+		stacktest.Must(t, err)
+		process := stacktest.Launch(t, cmd, "approve? [y/N]")
+		process.Stop(syscall.SIGINT)
+		holds(t, process.Output(), "cancelled by the agent")
+	}
 }
