@@ -149,13 +149,13 @@ func (r *Trial) workerLane(w *worker) lane {
 	return lane{"worker " + w.Name, []fault{
 		{name: "kill a worker", slow: true, inject: func(d dice) { r.kill(w.Service, d) }},
 		{name: "kill a worker as it commits", inject: func(d dice) {
-			r.awaitCommit(w)
-			time.Sleep(d.upTo(5 * time.Millisecond))
-			r.kill(w.Service, d)
+			r.atCommit(w, d, func() {
+				time.Sleep(d.upTo(5 * time.Millisecond))
+				r.kill(w.Service, d)
+			})
 		}},
 		{name: "pause a worker as it commits", slow: true, inject: func(d dice) {
-			r.awaitCommit(w)
-			pause(w.Service, r.pauseFor(d))
+			r.atCommit(w, d, func() { pause(w.Service, r.pauseFor(d)) })
 		}},
 		{name: "pause a worker and cancel its job", inject: func(d dice) { r.takeJobFrom(w, d, true) }},
 		{name: "pause a worker until its job is taken", slow: true, inject: func(d dice) { r.takeJobFrom(w, d, false) }},
@@ -212,16 +212,22 @@ func (r *Trial) fillNATSDisk(d dice) {
 	r.killNode(r.Nodes[len(r.Nodes)-1], d)
 }
 
-// awaitCommit returns as soon as the worker asks the ledger for leave to commit, or after a while.
-func (r *Trial) awaitCommit(w *worker) {
+// atCommit strikes as soon as the worker asks the ledger for leave to commit, or after a while.
+// It sends a job of its own, in case the worker has no other.
+func (r *Trial) atCommit(w *worker, d dice, strike func()) {
 	events, err := r.JS.Conn().SubscribeSync(ledger.JobSubject("*", "*"))
 	stacktest.Must(r.T, err)
 	defer events.Unsubscribe() //nolint:errcheck // fails only if the connection is gone
-	ctx, cancel := context.WithTimeout(r.ctx, 3*time.Second)
+	var caller sync.WaitGroup
+	defer caller.Wait()
+	j := r.newJob(fmt.Sprintf("struck-%x", d.Uint32()), agents[0], w, 0, "")
+	caller.Go(func() { r.await(j, r.send(j)) })
+	ctx, cancel := context.WithTimeout(r.ctx, 2*bus.ReviewInterval)
 	defer cancel()
 	kind, name := fmt.Appendf(nil, `"kind":%q`, ledger.Committing), fmt.Appendf(nil, `"worker":%q`, w.Name)
 	for {
 		if event, err := events.NextMsgWithContext(ctx); err != nil || bytes.Contains(event.Data, kind) && bytes.Contains(event.Data, name) {
+			strike()
 			return
 		}
 	}

@@ -26,7 +26,7 @@ const (
 	// jobLimit is how long a caller waits for one job, through any faults.
 	jobLimit = 3 * time.Minute
 	// A phase's jobs are spread over at least this long, so that a short run too has load during its faults.
-	calmSpread, faultSpread = 2 * time.Second, 10 * time.Second
+	calmSpread, faultSpread = 2 * time.Second, 6 * time.Second
 )
 
 // copies are the folders of a workspace. A job appends the same line to a file in each.
