@@ -7,6 +7,7 @@ import (
 	"encoding/json/v2"
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -51,10 +52,8 @@ type job struct {
 
 // newJob returns a job whose line is its id and the time at which that attempt began.
 func (r *Trial) newJob(id, agent string, w *worker, file int, before string) *job {
-	command := "set -e; began=$EPOCHREALTIME; " + before
-	for _, folder := range copies {
-		command += fmt.Sprintf(`echo "$SLUICE_JOB $began" >> %s/%d; `, folder, file)
-	}
+	command := fmt.Sprintf(`set -e; began=$EPOCHREALTIME; %sfor copy in %s; do echo "$SLUICE_JOB $began" >> "$copy/%d"; done`,
+		before, strings.Join(copies, " "), file)
 	j := &job{agent: agent, intent: wire.Intent{ID: id, Command: command, Workspace: w.Name, Apply: wire.ApplyOnSuccess}}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -106,7 +105,8 @@ func (r *Trial) send(j *job) (frames *client.Job) {
 		if !j.published {
 			frames, err = a.Submit(ctx, j.intent)
 			j.acknowledged = err == nil
-		} else if r.publish(ctx, j) && r.publish(ctx, j) {
+		} else if r.publish(ctx, j) {
+			r.publish(ctx, j) // which must not run it again
 			frames, _ = a.Attach(ctx, j.intent.ID, 1)
 		}
 		return frames != nil

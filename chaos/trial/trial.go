@@ -208,17 +208,16 @@ func (r *Trial) settle() {
 	})
 }
 
-// until repeats an attempt, each with a time limit, and reports whether one succeeded before ctx ended.
-func (r *Trial) until(ctx context.Context, attempt func(context.Context) bool) bool {
+// until repeats an attempt, each with a time limit, till one succeeds or ctx ends.
+func (r *Trial) until(ctx context.Context, attempt func(context.Context) bool) {
 	const attemptLimit, pause = 3 * time.Second, 100 * time.Millisecond
 	for ; ctx.Err() == nil; time.Sleep(pause) {
 		bounded, cancel := context.WithTimeout(ctx, attemptLimit)
 		done := attempt(bounded)
 		if cancel(); done {
-			return true
+			return
 		}
 	}
-	return false
 }
 
 func (r *Trial) ledger() *ledger.Ledger { return ledger.New(r.bus) }

@@ -37,9 +37,7 @@ func (d *Dispatcher) contain(work func() error) (err error) {
 func (d *Dispatcher) giveUp(ctx context.Context, msg jetstream.Msg, s *submission) error {
 	event, err := d.ledger.Last(ctx, s.agent, s.id)
 	if errors.Is(err, ledger.ErrUnknown) {
-		event, err = ledger.Event{Job: ledger.Job{
-			Agent: s.agent, ID: s.id, TraceID: traceID(""), Submitted: s.time.UTC(), Intake: s.sequence, Sensitive: true,
-		}}, nil
+		event, err = ledger.Event{Agent: s.agent, ID: s.id, TraceID: traceID(""), Submitted: s.time.UTC(), Intake: s.sequence, Sensitive: true}, nil
 		_ = d.contain(func() error { // without a digest, a repeat is refused as another intent
 			event.Digest = s.digest()
 			return nil

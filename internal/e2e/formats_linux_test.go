@@ -81,8 +81,14 @@ func recordFixture(t *testing.T, path string) {
 
 // openFixture moves the workspace too, whose path names its undo records' folder.
 func openFixture(t *testing.T, fixture string) *stacktest.Stack {
-	s := stacktest.New(t, stacktest.Options{Config: ageless})
-	s.Bash("tar -C .. --xattrs --no-same-owner -xpzf " + fixture)
+	o := stacktest.Options{Config: ageless}
+	if os.Geteuid() == 0 {
+		o.UID = unprivileged // whoever recorded it, the test is then the same for all
+	}
+	s := stacktest.New(t, o)
+	archive, err := os.ReadFile(fixture)
+	stacktest.Must(t, err)
+	s.Bash("tar -C .. --xattrs -xpzf " + s.Write("../fixture.tar.gz", string(archive)))
 	origin := s.Read("../origin")
 	history := func(workspace string) string {
 		return filepath.Join(s.State, "worker", "history", fmt.Sprintf("%x", sha256.Sum256([]byte(workspace)))[:16])

@@ -8,6 +8,8 @@ import (
 	"net/http"
 	"os"
 	"os/exec"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -84,12 +86,12 @@ func (n *Node) configuration(store, tls string, cluster []*Node) string {
 	if len(cluster) == 1 {
 		return text
 	}
-	var routes string
+	var routes []string
 	for _, peer := range cluster {
-		routes += fmt.Sprintf("%q\n", "nats://"+peer.routes)
+		routes = append(routes, strconv.Quote("nats://"+peer.routes))
 	}
 	// A client that learnt of the other nodes would go past their relays.
-	return text + fmt.Sprintf("cluster {\nname: sluice\nlisten: %q\nno_advertise: %t\nroutes: [\n%s]\n%s\n}\n", n.routes, n.Relay != nil, routes, tls)
+	return text + fmt.Sprintf("cluster {\nname: sluice\nlisten: %q\nno_advertise: %t\nroutes: [%s]\n%s\n}\n", n.routes, n.Relay != nil, strings.Join(routes, ", "), tls)
 }
 
 // Healthy reports whether the node serves, and has caught up with every stream.
