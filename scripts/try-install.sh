@@ -22,7 +22,7 @@ use() {
 	sluice up >"$HOME/log" 2>&1 &
 	stack=$!
 	trap 'kill $stack && wait $stack' EXIT
-	until grep -q 'is ready' "$HOME/log"; do kill -0 $stack && sleep 0.1 || exit 1; done
+	until grep -qs 'is ready' "$HOME/log"; do kill -0 $stack && sleep 0.1 || exit 1; done
 
 	printf 'b\na\n' >list
 	[[ $(sluice run --id sort -- 'sort -o list list && touch made && cat list') == $'a\nb' ]]

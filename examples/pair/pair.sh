@@ -12,7 +12,7 @@ export SLUICE_STATE=$scratch/state SLUICE_POLICY=$here/policy.yaml
 sluice up --http off >"$scratch/log" 2>&1 &
 stack=$!
 trap 'kill $stack; wait $stack; rm -rf "$scratch"' EXIT
-until grep -q 'is ready' "$scratch/log"; do
+until grep -qs 'is ready' "$scratch/log"; do
 	kill -0 $stack || { cat "$scratch/log"; exit 1; }
 	sleep 0.1
 done
