@@ -23,9 +23,10 @@ try-install:
 demo: build
 	@PATH="$(CURDIR)/bin:$$PATH" scripts/demo.sh
 
-# Most tests wait for processes, so many run at once.
+# Most tests wait for processes, so many run at once. RAPID_SEED=0 gives the property tests new cases.
+RAPID_SEED ?= 1
 test:
-	go test -vet=off -count=1 -parallel 6 $(TESTFLAGS) ./...
+	RAPID_SEED=$(RAPID_SEED) go test -vet=off -count=1 -parallel 6 $(TESTFLAGS) ./...
 
 # TOPICS picks some, such as TOPICS='latency output'.
 bench:
