@@ -19,7 +19,8 @@ const (
 )
 
 // Insist sends a request, which must be safe to repeat, until JetStream answers it. A cluster drops
-// requests while it changes leader. If ctx has no deadline, it gives up after one election.
+// requests while it changes leader, and a server while it reloads its users. If ctx has no deadline, it
+// gives up after one election.
 func Insist[T any](ctx context.Context, request func(context.Context) (T, error)) (T, error) {
 	if _, bounded := ctx.Deadline(); !bounded {
 		var cancel context.CancelFunc
@@ -60,5 +61,20 @@ func Next(ctx context.Context, stream jetstream.Stream, subject string, seq uint
 func Last(ctx context.Context, stream jetstream.Stream, subject string) (*jetstream.RawStreamMsg, error) {
 	return Insist(ctx, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
 		return stream.GetLastMsgForSubject(ctx, subject)
+	})
+}
+
+// Subjects returns the subjects under filter on which a stream has messages, with their numbers.
+func Subjects(ctx context.Context, js jetstream.JetStream, stream, filter string) (map[string]uint64, error) {
+	return Insist(ctx, func(ctx context.Context) (map[string]uint64, error) {
+		handle, err := js.Stream(ctx, stream) // Info on a shared handle would race with its readers
+		if err != nil {
+			return nil, err
+		}
+		info, err := handle.Info(ctx, jetstream.WithSubjectFilter(filter))
+		if err != nil {
+			return nil, err
+		}
+		return info.State.Subjects, nil
 	})
 }

@@ -192,7 +192,11 @@ func newNATSConfigCommand(g *globals) *cobra.Command {
 			if err := g.keyring().Init(cmp.Or(g.publicURL(), nats.DefaultURL)); err != nil {
 				return err
 			}
-			accounts, err := g.keyring().ServerConfig()
+			confined, err := g.keyring().Accounts()
+			if err != nil {
+				return err
+			}
+			accounts, err := g.keyring().ServerConfig(confined)
 			if err != nil {
 				return err
 			}

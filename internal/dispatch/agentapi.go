@@ -12,6 +12,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/sluice/sluice/client"
+	"github.com/sluice/sluice/internal/bus"
 	"github.com/sluice/sluice/internal/intent"
 	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/rpc"
@@ -174,7 +175,7 @@ func (d *Dispatcher) stored(ctx context.Context, agent, id string, from uint64) 
 	if err != nil {
 		return nil, err
 	}
-	msg, err := intake.GetMsg(ctx, from, jetstream.WithGetMsgSubject(wire.IntentSubject(agent, id)))
+	msg, err := bus.Next(ctx, intake, wire.IntentSubject(agent, id), from)
 	if err != nil {
 		return nil, err
 	}

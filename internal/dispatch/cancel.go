@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/sluice/sluice/internal/bus"
 	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/ops"
 	"github.com/sluice/sluice/internal/workorder"
@@ -83,19 +84,15 @@ func (d *Dispatcher) letWorkerStop(ctx context.Context, job ledger.Job, reason s
 
 // openJobs lists the ids whose raw intents an agent's stream still holds.
 func (d *Dispatcher) openJobs(ctx context.Context, agent string) ([]string, error) {
-	intake, err := d.bus.Intake(ctx, agent)
+	subjects, err := bus.Subjects(ctx, d.bus.JS, bus.IntakeName(agent), wire.IntentSubject(agent, "*"))
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		return nil, nil
 	}
 	if err != nil {
 		return nil, err
 	}
-	info, err := intake.Info(ctx, jetstream.WithSubjectFilter(wire.IntentSubject(agent, "*")))
-	if err != nil {
-		return nil, err
-	}
 	var ids []string
-	for subject := range info.State.Subjects {
+	for subject := range subjects {
 		if _, id, _ := strings.CutLast(subject, "."); wire.ValidName(id) {
 			ids = append(ids, id)
 		}

@@ -74,7 +74,7 @@ func TestNetwork(t *testing.T) {
 	}
 	scenario("curl", func(t *testing.T, s *stacktest.Stack) {
 		hello := sites.url("www") + "/hello"
-		result := approvedRun(s, fmt.Sprintf(`curl -sS %s; curl -sS -x "socks5h://${https_proxy#*//}" %[1]s; echo $0 $LINENO; ls -A /tmp`, hello))
+		result := approvedRun(s, fmt.Sprintf(`curl -sS %s; curl -sS -x "socks5h://${https_proxy#*//}" %[1]s; echo $0 $LINENO; find /tmp -maxdepth 1 \( ! -type d -o -name ".*" \)`, hello))
 		equal(t, result.Stdout+result.Stderr+result.Message, "hello\nhello\nbash 1\n")
 		equal(t, connections(s, result.ID), "www.example.com true true")
 

@@ -5,6 +5,8 @@ import (
 	"encoding/json/v2"
 	"fmt"
 	"strings"
+	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -155,6 +157,25 @@ func TestAgentsAreKeptApart(t *testing.T) {
 	equal(t, s.Sluice("run", "--agent", "other", "--", "ls"), "f\n")
 	s.Sluice("workspace", "remove", "project", "--agents", "other")
 	holds(t, s.Try("run", "--agent", "other", "--", "ls").Stderr, "no access")
+}
+
+func TestAddingAgentsDisturbsNoOther(t *testing.T) {
+	t.Parallel()
+	s := stacktest.Start(t, stacktest.Options{})
+	var adding sync.WaitGroup
+	var added atomic.Bool
+	defer adding.Wait()
+	adding.Go(func() {
+		defer added.Store(true)
+		for i := range 6 {
+			s.Sluice("agent", "add", fmt.Sprint("new", i))
+		}
+	})
+	for c := s.Client(keyring.DefaultAgent); !added.Load(); {
+		session := shell{s, c, client.NewID()}
+		session.prints("echo hi", "hi\n")
+		session.close()
+	}
 }
 
 func TestJobsSurviveACrash(t *testing.T) {

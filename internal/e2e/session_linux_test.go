@@ -26,6 +26,9 @@ type shell struct {
 	name string
 }
 
+// scratchFiles lists what commands have left. Folders there may lead to toolchains.
+const scratchFiles = "find ~ /tmp -maxdepth 1 ! -type d ! -name '.*'"
+
 func newShell(s *stacktest.Stack) shell {
 	return shell{s, s.Client(keyring.DefaultAgent), "s" + client.NewID()}
 }
@@ -94,7 +97,7 @@ func stateCarriesOver(t *testing.T, s shell) {
 	s.prints("rmdir ../app", "")
 	s.Expect(s.do("touch misplaced"), wire.StatusInvalid, "/workspace/app is gone")
 	s.prints("ls", "venv\n")
-	newShell(s.Stack).prints(`echo $PWD ${VIRTUAL_ENV-none}; ls ~ /tmp`, "/workspace none\n/home/agent:\n\n/tmp:\n")
+	newShell(s.Stack).prints(`echo $PWD ${VIRTUAL_ENV-none}; `+scratchFiles, "/workspace none\n")
 	if history := s.show().History; len(history) != 10 || history[0].Command != "ls" {
 		t.Errorf("the history is %+v", history)
 	}
@@ -209,7 +212,7 @@ func sessionIsOwned(t *testing.T, s shell) {
 	if _, err := s.c.Session(s.Context(), s.name); err == nil {
 		t.Error("a repeated intent brought its closed session back")
 	}
-	s.prints("ls /tmp", "")
+	s.prints(scratchFiles, "")
 }
 
 func homes(s shell, id string) []string {
@@ -225,7 +228,7 @@ func sessionFilesAreBounded(_ *testing.T, s shell) {
 	s.Expect(fill("~/b"), wire.StatusLimitExceeded, "delete files")
 	s.Expect(s.Do(wire.Intent{Command: "ls /tmp/a ~/b", Session: s.name, Profile: "small"}), wire.StatusCompleted, "")
 	s.Expect(fill("/tmp/c"), wire.StatusLimitExceeded, "emptied")
-	s.prints("ls /tmp", "")
+	s.prints(scratchFiles, "")
 }
 
 func sessionNotes(t *testing.T, s shell) {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/sluice/sluice/internal/bus"
 	"github.com/sluice/sluice/internal/rpc"
 	"github.com/sluice/sluice/wire"
 )
@@ -25,10 +26,13 @@ type Store struct{ bucket jetstream.ObjectStore }
 // Open makes the agent's bucket on first use.
 func Open(ctx context.Context, js jetstream.JetStream, agent string, replicas int) (Store, error) {
 	config := jetstream.ObjectStoreConfig{Bucket: "SLUICE_" + agent, TTL: lifetime, Replicas: replicas}
-	bucket, err := js.ObjectStore(ctx, config.Bucket)
-	if errors.Is(err, jetstream.ErrBucketNotFound) {
-		bucket, err = js.CreateObjectStore(ctx, config)
-	}
+	bucket, err := bus.Insist(ctx, func(ctx context.Context) (jetstream.ObjectStore, error) {
+		bucket, err := js.ObjectStore(ctx, config.Bucket)
+		if errors.Is(err, jetstream.ErrBucketNotFound) {
+			return js.CreateObjectStore(ctx, config)
+		}
+		return bucket, err
+	})
 	return Store{bucket}, err
 }
 
@@ -58,7 +62,7 @@ func (s Store) Put(ctx context.Context, part wire.ObjectPart) error {
 
 // Get returns a part, or a not-found [wire.Error].
 func (s Store) Get(ctx context.Context, name string, part int) ([]byte, error) {
-	data, err := s.bucket.GetBytes(ctx, key(name, part))
+	data, err := bus.Insist(ctx, func(ctx context.Context) ([]byte, error) { return s.bucket.GetBytes(ctx, key(name, part)) })
 	if errors.Is(err, jetstream.ErrObjectNotFound) {
 		err = rpc.Errorf(wire.ErrorNotFound, "object %.64q has no part %d: it was never stored, or has been used or has expired", name, part)
 	}

@@ -132,7 +132,10 @@ func (s *Store) Use(ctx context.Context, agent, id string, edit func(*Record) er
 
 // Delete removes a session and its conversation.
 func (s *Store) Delete(ctx context.Context, agent, id string) error {
-	return s.stream.Purge(ctx, jetstream.WithPurgeSubject(subject(agent, id, "*")))
+	_, err := bus.Insist(ctx, func(ctx context.Context) (any, error) {
+		return nil, s.stream.Purge(ctx, jetstream.WithPurgeSubject(subject(agent, id, "*")))
+	})
+	return err
 }
 
 // Keeps reports whether a folder, as [Record.Home] names it, still belongs to a session.
@@ -150,15 +153,8 @@ func (s *Store) Keeps(ctx context.Context, home string) (bool, error) {
 
 // Count returns how many sessions an agent has.
 func (s *Store) Count(ctx context.Context, agent string) (int, error) {
-	stream, err := s.js.Stream(ctx, streamName) // Info on the shared handle would race with its readers
-	if err != nil {
-		return 0, err
-	}
-	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(subject(agent, "*", stateKind)))
-	if err != nil {
-		return 0, err
-	}
-	return len(info.State.Subjects), nil
+	subjects, err := bus.Subjects(ctx, s.js, streamName, subject(agent, "*", stateKind))
+	return len(subjects), err
 }
 
 // List returns a page of an agent's sessions, in the order in which they were last written.

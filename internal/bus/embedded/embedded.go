@@ -10,7 +10,6 @@ import (
 	"net/url"
 	"path/filepath"
 	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -34,10 +33,10 @@ type Server struct {
 	port int
 	sync bool
 	log  *logger
+	door door
 
 	// changing is held while the server is reloaded or replaced.
 	changing sync.Mutex
-	accounts string // as last given to the server
 	current  atomic.Pointer[server.Server]
 	stop     context.CancelFunc
 	mending  sync.WaitGroup
@@ -67,11 +66,20 @@ func Start(keys keyring.Keyring, listen string, syncAlways bool, log *slog.Logge
 }
 
 func (s *Server) start() error {
-	options, err := s.options()
+	accounts, err := s.keys.Accounts()
 	if err != nil {
 		return err
 	}
+	options, err := s.options(accounts)
+	if err != nil {
+		return err
+	}
+	users := options.Users
+	options.Users, options.CustomClientAuthentication = nil, &s.door
 	started, err := server.NewServer(options)
+	if err == nil {
+		err = s.door.admit(started, users)
+	}
 	if err != nil {
 		return err
 	}
@@ -113,22 +121,6 @@ func (s *Server) URL() string {
 	return "nats://" + net.JoinHostPort(host, strconv.Itoa(s.port))
 }
 
-// ReloadUsers admits users added to the keyring and disconnects removed ones.
-func (s *Server) ReloadUsers() error {
-	s.changing.Lock()
-	defer s.changing.Unlock()
-	// A reload drops those who are logging in, so it is done only for a change.
-	before := s.accounts
-	options, err := s.options()
-	if err != nil || s.accounts == before {
-		return err
-	}
-	if err = s.current.Load().ReloadOptions(options); err != nil {
-		s.accounts = before
-	}
-	return err
-}
-
 // Close stops the server and waits until its store is flushed.
 func (s *Server) Close() {
 	s.stop()
@@ -136,16 +128,16 @@ func (s *Server) Close() {
 	shutDown(s.current.Load())
 }
 
-func (s *Server) options() (*server.Options, error) {
-	accounts, err := s.keys.ServerConfig()
+func (s *Server) options(accounts []keyring.Account) (*server.Options, error) {
+	config, err := s.keys.ServerConfig(accounts)
 	if err != nil {
 		return nil, err
 	}
 	options := &server.Options{}
-	if err := options.ProcessConfigString(accounts); err != nil {
+	if err := options.ProcessConfigString(config); err != nil {
 		return nil, fmt.Errorf("configure NATS accounts: %w", err)
 	}
-	s.accounts, options.Host, options.Port = accounts, s.host, s.port
+	options.Host, options.Port = s.host, s.port
 	options.ServerName = "sluice"
 	options.JetStream, options.StoreDir = true, s.storeDir()
 	options.JetStreamMaxStore = noStoreLimit
@@ -202,12 +194,7 @@ func (l *logger) Errorf(format string, v ...any) {
 	}
 }
 
-func (l *logger) Warnf(format string, v ...any) {
-	// The passwords are random and stay in private files, so hashing them would add nothing.
-	if !strings.HasPrefix(format, "Plaintext passwords") {
-		l.log.Warn(fmt.Sprintf(format, v...))
-	}
-}
+func (l *logger) Warnf(format string, v ...any) { l.log.Warn(fmt.Sprintf(format, v...)) }
 
 func (l *logger) Fatalf(format string, v ...any) {
 	l.Errorf(format, v...)

@@ -58,14 +58,16 @@ func (s Suite) Isolation(t *testing.T) {
 		"read-only root": func(t *testing.T, f *Fixture) {
 			f.Refused("for dir in / /etc /usr /dev /home /workspace; do mkdir $dir/sluice-test && exit; done; touch /etc/passwd")
 			places := "/tmp /var/tmp ~ /dev/shm"
-			if strings.Contains(os.Getenv("PATH"), "/var/tmp/") { // a toolchain there takes the place of the link
+			if strings.Contains(strings.Join(os.Environ(), " "), "/var/tmp/") { // a toolchain there takes the place of the link
 				places = "/tmp ~ /dev/shm"
 			}
-			f.Expect(`for d in `+places+`; do ls -A $d/; cp /bin/true $d/true && $d/true && rm $d/true || exit; done`, "")
+			f.Expect(`for d in `+places+`; do cp /bin/true $d/true && $d/true && rm $d/true || exit; done`, "")
 		},
 		"scratch is private": func(t *testing.T, f *Fixture) {
+			hosts := f.Dir("/tmp")
 			f.Expect(`touch /tmp/a ~/a /dev/shm/a`, "")
-			f.Expect(`find /tmp ~ /dev/shm -mindepth 1`, "")
+			// Toolchains may be shown below these folders, so they need not be empty.
+			f.Expect(`test ! -e `+hosts+` && find /tmp ~ /dev/shm -maxdepth 1 ! -type d`, "")
 		},
 		"only its own loopback": func(t *testing.T, f *Fixture) {
 			server, err := net.Listen("tcp", "127.0.0.1:0")
