@@ -27,6 +27,9 @@ var hostInError = sync.OnceValue(func() *regexp.Regexp {
 func Hint(proxied bool, outputs ...string) string {
 	for _, text := range outputs {
 		text = text[max(0, len(text)-hintBytes):]
+		if !proxied && strings.Contains(text, "go: downloading ") && strings.Contains(text, "read-only file system") {
+			return "Go needs a module that the host's read-only cache lacks; run `go mod download`, which asks for the network and gets a cache of its own"
+		}
 		if !slices.ContainsFunc(symptoms, func(symptom string) bool { return strings.Contains(text, symptom) }) {
 			continue
 		}

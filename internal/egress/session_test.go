@@ -505,5 +505,6 @@ func TestHint(t *testing.T) {
 		holds(t, Hint(false, "", text), want)
 		holds(t, Hint(true, text), "$https_proxy")
 	}
+	holds(t, Hint(false, "go: downloading example.com/m v1.0.9\na.go:2:2: open /go/pkg/mod/cache/download/example.com/m/@v/v1.0.9.lock: read-only file system"), "go mod download")
 	equal(t, Hint(false, "FAIL: connection refused"), "")
 }
