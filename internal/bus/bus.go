@@ -17,6 +17,9 @@ const (
 	// Output frames are kept for replay until either bound is reached. Results stay in the ledger.
 	framesMaxAge   = 24 * time.Hour
 	framesMaxBytes = 512 << 20
+	// noDedupe is the duplicate window of streams that use no message ids. NATS reads every message
+	// within that window as it starts.
+	noDedupe = 100 * time.Millisecond
 	// openTimeout is how long a service that starts waits for a cluster to have a leader.
 	openTimeout = time.Minute
 )
@@ -44,13 +47,14 @@ func Open(ctx context.Context, conn *nats.Conn, replicas int) (*Bus, error) {
 	b := &Bus{Conn: conn, JS: js, replicas: replicas}
 	b.Ledger, err = b.Stream(ctx, jetstream.StreamConfig{
 		Name: "SLUICE_LEDGER", Subjects: []string{"sluice.ledger.>"},
-		Discard: jetstream.DiscardNew, DenyDelete: true,
+		Discard: jetstream.DiscardNew, DenyDelete: true, Duplicates: noDedupe,
 	})
 	if err != nil {
 		return nil, err
 	}
 	frames := jetstream.StreamConfig{
-		Name: "SLUICE_FRAMES", Subjects: []string{"sluice.replies.*.*"}, NoAck: true, MaxAge: framesMaxAge, MaxBytes: framesMaxBytes,
+		Name: "SLUICE_FRAMES", Subjects: []string{"sluice.replies.*.*"}, NoAck: true,
+		MaxAge: framesMaxAge, MaxBytes: framesMaxBytes, Duplicates: noDedupe,
 	}
 	if replicas <= 1 { // only a single copy can do without fsync
 		frames.PersistMode = jetstream.AsyncPersistMode
