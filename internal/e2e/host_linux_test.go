@@ -59,6 +59,7 @@ func TestHostTier(t *testing.T) {
 	s := startHostTier(t, 0)
 	checkConfinement(t, s, cmp.Or(os.Geteuid(), nobody))
 	checkOpsRole(t, s)
+	checkWorkingDirs(t, s)
 	checkPrivilegedActions(t, s)
 	checkNoRetryAfterACrash(t, s)
 }
@@ -116,6 +117,18 @@ func checkOpsRole(t *testing.T, s *stacktest.Stack) {
 		command, _ := os.ReadFile("/proc/" + strings.TrimSpace(result.Stdout) + "/cmdline")
 		return !strings.HasPrefix(string(command), "sleep")
 	})
+}
+
+func checkWorkingDirs(t *testing.T, s *stacktest.Stack) {
+	inSession := func(command string) wire.Result { return s.Do(wire.Intent{Command: command, Session: "ops"}) }
+	inSession("mkdir ~/away && cd ~/away && echo status > pattern && export API_KEY=" + token)
+	equal(t, inSession("systemctl status | grep -f pattern; echo ${#API_KEY}").Stdout, fmt.Sprintf("systemctl status\n%d\n", len(token)))
+
+	inSession("rm -r ~/away")
+	s.Expect(inSession("dump | cat"), wire.StatusInvalid, "is gone, so nothing ran")
+	s.Expect(s.Do(wire.Intent{Command: "dump && echo done", WorkingDir: "missing"}), wire.StatusInvalid, "nothing ran")
+	equal(t, s.Read("../open/new"), stacktest.Absent)
+	equal(t, inSession("systemctl status >/dev/null; pwd").Stdout, "/workspace\n")
 }
 
 func checkPrivilegedActions(t *testing.T, s *stacktest.Stack) {

@@ -12,6 +12,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/sluice/sluice/internal/carry"
 	"github.com/sluice/sluice/internal/config"
 	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/pathtree"
@@ -28,6 +29,8 @@ type hostRun struct {
 	job     *job
 	key     poolKey
 	profile config.Profile
+	// start is how each part that runs in a sandbox begins.
+	start carry.Start
 
 	// written counts the output of the programs on the host, and redactions the secrets kept from filters.
 	written    int64
@@ -42,15 +45,17 @@ func (r *hostRun) complete() {
 	r.job.outcome.Redactions += r.redactions
 }
 
-// Run takes the pipelines in turn, as a shell would. It finds all programs before it starts any.
+// Run takes the pipelines in turn, as a shell would. It finds all programs, and the working
+// directory, before it starts any.
 func (r *hostRun) Run(ctx context.Context, cmd sandbox.Command) (exit sandbox.Exit, err error) {
 	pipelines, err := shell.Pipelines(cmd.Script)
 	grants := r.job.Event.HostGrants
 	if err != nil || len(pipelines) != len(grants) {
 		return exit, errors.New("the dispatcher and the worker read the command differently; run the same version of both")
 	}
-	programs := make([]host.Command, len(pipelines))
+	programs, sandboxed := make([]host.Command, len(pipelines)), false
 	for i, grant := range grants {
+		sandboxed = sandboxed || grant.Rule == "" || pipelines[i].Filter != ""
 		if grant.Rule != "" {
 			if programs[i], err = r.resolve(pipelines[i].Argv, grant); err != nil {
 				return exit, err
@@ -59,6 +64,13 @@ func (r *hostRun) Run(ctx context.Context, cmd sandbox.Command) (exit sandbox.Ex
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, cmd.Timeout, errHostTimeout)
 	defer cancel()
+	if sandboxed && (cmd.Dir != sandbox.WorkspaceDir || r.start.Dir != "") {
+		probe := cmd
+		probe.Script, probe.Stdin = ":", nil
+		if exit, err = r.inSandbox(ctx, probe); err != nil || exit.Code != 0 {
+			return exit, err
+		}
+	}
 	for i, pipeline := range pipelines {
 		if pipeline.After == "&&" && exit.Code != 0 || pipeline.After == "||" && exit.Code == 0 {
 			continue
@@ -130,6 +142,6 @@ func (r *hostRun) inSandbox(ctx context.Context, cmd sandbox.Command) (sandbox.E
 	defer j.worker.caches.use(b.cache, r.profile.Cache)()
 	defer j.watchWrites(ctx, b, r.profile)()
 	deadline, _ := ctx.Deadline()
-	cmd.Timeout = max(time.Until(deadline), time.Millisecond)
+	cmd.Script, cmd.Timeout = r.start.Wrap(cmd.Script), max(time.Until(deadline), time.Millisecond)
 	return b.Run(ctx, cmd)
 }

@@ -39,7 +39,7 @@ const (
 // enterShell makes a command start where its session left off. The function that it returns takes
 // how the command ended, and notes what the session is left with.
 func (j *job) enterShell(b *box, command *sandbox.Command) (leave func(error) error, err error) {
-	if j.home == nil || j.Event.Tier == wire.TierHost {
+	if j.home == nil {
 		return func(err error) error { return err }, nil
 	}
 	shell := *cmp.Or(j.Shell, &ledger.Shell{})
@@ -55,15 +55,20 @@ func (j *job) enterShell(b *box, command *sandbox.Command) (leave func(error) er
 	if inherited && !slices.ContainsFunc(roots, func(root string) bool { return pathtree.Within(root, command.Dir) }) {
 		start.Dir, command.Dir = command.Dir, sandbox.WorkspaceDir
 	}
+	run, onHost := b.Sandbox.(*hostRun)
 	// A background job would take the reports of the commands beside it.
-	reads := b.home != "" && !j.Event.Background
+	reads := onHost || b.home != "" && !j.Event.Background
 	stays := inherited || shell.Dir == "" && command.Dir == sandbox.WorkspaceDir
-	inert := isTool || stays && command.Env["BASH_ENV"] == "" && carry.Inert(command.Script)
+	inert := isTool || onHost || stays && command.Env["BASH_ENV"] == "" && carry.Inert(command.Script)
 	if start.Report = reads && !inert; reads {
 		j.takeReport() // one that a crash left
 	}
 	script := command.Script
-	command.Script = start.Wrap(script)
+	if onHost {
+		run.start = start
+	} else {
+		command.Script = start.Wrap(script)
+	}
 	return func(err error) error {
 		var report carry.Report
 		if reads {
