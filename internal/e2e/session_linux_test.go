@@ -273,12 +273,18 @@ func TestSessionOutlastsArchiveAndCrash(t *testing.T) {
 		t.Errorf("the active ones are %s, and its folder %v", active, homes(s, id))
 	}
 	server := s.background(wire.Intent{Command: "exec -a " + s.name + " sleep 60"})
+	cut := s.Submit(wire.Intent{Command: "touch cut; echo 3 >>/tmp/f; [ $(wc -l </tmp/f) -gt 2 ] || sleep 60", Session: s.name})
+	stacktest.Eventually(t, "it has written", func() bool {
+		text, _ := os.ReadFile(filepath.Join(homes(s, id)[0], "tmp/f"))
+		return string(text) == "2\n3\n"
+	})
 	s.Stop(syscall.SIGKILL)
 	stacktest.Eventually(t, "nothing is left running", func() bool {
 		return stacktest.Capture(t, s.Exec("pgrep", "-f", "^"+s.name)).Stdout == ""
 	})
 	s.Up()
-	s.prints("echo $PWD $A; cat /tmp/f", "/workspace/app 1\n2\n")
+	s.Expect(s.Result(cut), wire.StatusInterrupted, "")
+	s.prints("echo $PWD $A; cat /tmp/f", "/workspace/app 1\n2\n3\n")
 	chat, _ := s.c.Conversation(s.Context(), id)
 	holds(t, string(chat.Data), "hello")
 	stacktest.Eventually(t, "the background job has ended", func() bool { return s.get(server).Status.Final() })

@@ -13,7 +13,8 @@ const maxAttempts = 3
 // CutOff returns the step that follows a started or streaming one whose worker is gone. The job is
 // tried again if nobody can tell that it ran, and otherwise ends.
 func (e Event) CutOff() Event {
-	unseen := e.Kind == Started && e.Sealed()
+	// What it did to its session's /tmp, $HOME and servers has not been dropped.
+	unseen := e.Kind == Started && e.Sealed() && e.Home == ""
 	onlyCommitLeft := e.Outcome != nil
 	if e.Attempt < maxAttempts && (unseen || onlyCommitLeft) {
 		return e.Enter(Queued, wire.StatusQueued, fmt.Sprintf("worker %s stopped; trying again", e.Worker))

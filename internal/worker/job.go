@@ -101,8 +101,10 @@ func (w *Worker) serve(t *ticket) {
 
 // mayRunAhead reports whether the command may start while its claim is still being written. Its
 // decision has only just been stored, and nothing can leave its sandbox until the claim is won.
+// A session's files and servers outlast the sandbox, so there it must be one that only reads.
 func (t *ticket) mayRunAhead() bool {
-	return t.First && t.Event.Sealed() && t.Intent.Action == wire.ActionExecute && !t.Intent.StoreStdout &&
+	sealed := t.Event.Sealed() && (t.Event.Home == "" || t.Event.Tier == wire.TierLow)
+	return t.First && sealed && t.Intent.Action == wire.ActionExecute && !t.Intent.StoreStdout &&
 		time.Since(t.Event.Time).Abs() < freshFor
 }
 
