@@ -66,11 +66,7 @@ func Start(keys keyring.Keyring, listen string, syncAlways bool, log *slog.Logge
 }
 
 func (s *Server) start() error {
-	accounts, err := s.keys.Accounts()
-	if err != nil {
-		return err
-	}
-	options, err := s.options(accounts)
+	options, _, err := s.options()
 	if err != nil {
 		return err
 	}
@@ -128,14 +124,19 @@ func (s *Server) Close() {
 	shutDown(s.current.Load())
 }
 
-func (s *Server) options(accounts []keyring.Account) (*server.Options, error) {
+// options also returns the accounts that they were made from.
+func (s *Server) options() (*server.Options, []keyring.Account, error) {
+	accounts, err := s.keys.Accounts()
+	if err != nil {
+		return nil, nil, err
+	}
 	config, err := s.keys.ServerConfig(accounts)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	options := &server.Options{}
 	if err := options.ProcessConfigString(config); err != nil {
-		return nil, fmt.Errorf("configure NATS accounts: %w", err)
+		return nil, nil, fmt.Errorf("configure NATS accounts: %w", err)
 	}
 	options.Host, options.Port = s.host, s.port
 	options.ServerName = "sluice"
@@ -143,7 +144,7 @@ func (s *Server) options(accounts []keyring.Account) (*server.Options, error) {
 	options.JetStreamMaxStore = noStoreLimit
 	options.SyncAlways = s.sync
 	options.NoSigs, options.NoLog = true, true
-	return options, nil
+	return options, accounts, nil
 }
 
 func (s *Server) storeDir() string { return filepath.Join(s.keys.State, "nats") }

@@ -17,11 +17,7 @@ import (
 func (s *Server) ReloadUsers() error {
 	s.changing.Lock()
 	defer s.changing.Unlock()
-	accounts, err := s.keys.Accounts()
-	if err != nil {
-		return err
-	}
-	options, err := s.options(accounts)
+	options, accounts, err := s.options()
 	if err != nil {
 		return err
 	}
