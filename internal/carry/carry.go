@@ -20,6 +20,8 @@ const (
 	File = ".sluice-shell"
 	// MaxReport bounds that file, in bytes.
 	MaxReport = 2 << 20
+	// MaxExports bounds all variables together. The next report must hold them twice, and two paths.
+	MaxExports = 1000 << 10
 
 	noDir = "no directory"
 )
@@ -69,6 +71,8 @@ func quote(text string) string {
 type Report struct {
 	// NoDir is set if Start.Dir could not be entered, and nothing ran.
 	NoDir bool
+	// TooLarge is set if the variables pass [MaxExports].
+	TooLarge bool
 	// Whole is false if the shell did not get to report, as after exec or another EXIT trap.
 	Whole         bool
 	Dir, Previous string
@@ -80,6 +84,9 @@ type Report struct {
 // Read makes sense of [File], whatever it holds.
 func Read(data []byte) Report {
 	parts := bytes.Split(data, []byte{0})
+	if len(data) >= MaxReport || len(parts) > 1 && len(parts[1]) > MaxExports {
+		return Report{TooLarge: true}
+	}
 	if len(parts) != 5 || !bytes.HasPrefix(parts[2], []byte("/")) {
 		return Report{NoDir: string(data) == noDir}
 	}

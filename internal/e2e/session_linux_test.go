@@ -72,6 +72,7 @@ func TestSessions(t *testing.T) {
 	stacktest.Must(t, os.WriteFile(tools+"/tool.yaml", []byte("{version: 1, name: look, description: Lists the workspace., executable: look.sh, workspace: read}"), 0o644))
 	stacktest.Must(t, os.WriteFile(tools+"/look.sh", []byte("#!/bin/sh\nls /workspace\n"), 0o755))
 	inShells(t, start(t, stacktest.Options{Config: "profiles: {small: {tmp: 2MiB}}\ntools: [" + tools + "/tool.yaml]"}), map[string]func(*testing.T, shell){
+		"variables are bounded":      sessionVariablesAreBounded,
 		"state carries over":         stateCarriesOver,
 		"policy judges with it":      policyJudgesWithSession,
 		"commands run in order":      commandsRunInOrder,
@@ -218,6 +219,12 @@ func sessionIsOwned(t *testing.T, s shell) {
 func homes(s shell, id string) []string {
 	found, _ := filepath.Glob(filepath.Join(s.State, "*", "sessions", "*"+id+"*"))
 	return found
+}
+
+func sessionVariablesAreBounded(_ *testing.T, s shell) {
+	s.Expect(s.do(`for i in {1..12}; do printf -v V$i %090000d 0; export V$i; done`), wire.StatusCompleted, "together they may take")
+	s.prints("export A=1; cd /tmp", "")
+	s.prints("echo $A $PWD ${#V1}", "1 /tmp 0\n")
 }
 
 func sessionFilesAreBounded(_ *testing.T, s shell) {

@@ -86,6 +86,8 @@ func (j *job) enterShell(b *box, command *sandbox.Command) (leave func(error) er
 			if err := j.keepShell(shell, report); err != nil {
 				j.say("the session keeps its earlier directory and variables: %v", err)
 			}
+		case report.TooLarge:
+			j.say("the session keeps its earlier directory and variables: together they may take %d KiB", carry.MaxExports>>10)
 		case carry.Matters(script):
 			j.say("the session keeps its earlier directory and variables, because the command replaced its shell or the EXIT trap")
 		}
