@@ -121,9 +121,10 @@ func checkOpsRole(t *testing.T, s *stacktest.Stack) {
 
 func checkWorkingDirs(t *testing.T, s *stacktest.Stack) {
 	inSession := func(command string) wire.Result { return s.Do(wire.Intent{Command: command, Session: "ops"}) }
-	inSession("mkdir ~/away && cd ~/away && echo status > pattern && export API_KEY=" + token)
-	equal(t, inSession("systemctl status | grep -f pattern; echo ${#API_KEY}").Stdout, fmt.Sprintf("systemctl status\n%d\n", len(token)))
+	inSession("cd /usr && export API_KEY=" + token)
+	equal(t, inSession("systemctl status | cat; echo $PWD ${#API_KEY}").Stdout, fmt.Sprintf("systemctl status\n/usr %d\n", len(token)))
 
+	inSession("mkdir ~/away && cd ~/away")
 	inSession("rm -r ~/away")
 	s.Expect(inSession("dump | cat"), wire.StatusInvalid, "is gone, so nothing ran")
 	s.Expect(s.Do(wire.Intent{Command: "dump && echo done", WorkingDir: "missing"}), wire.StatusInvalid, "nothing ran")
