@@ -1,6 +1,7 @@
 package mirror
 
 import (
+	"errors"
 	"io/fs"
 	"maps"
 	"os"
@@ -66,5 +67,22 @@ func TestFollowsAnyChanges(t *testing.T) {
 		tree.watcher.events.Close()
 		<-ended //nolint:errcheck // it fails since the events were closed
 		tree.close()
+	}
+}
+
+func TestAFolderThatWasMissedIsFoundAgain(t *testing.T) {
+	spec := sandbox.Spec{Workspace: t.TempDir(), Work: t.TempDir()}
+	here, away := filepath.Join(spec.Workspace, "a"), filepath.Join(t.TempDir(), "a")
+	if err := os.MkdirAll(here+"/b", 0o755); err != nil {
+		t.Fatal(err)
+	}
+	tree, err := plant(&view.Plan{Spec: spec, UID: os.Geteuid(), GID: os.Getegid()}, false)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer tree.close()
+	err = errors.Join(os.Rename(here, away), tree.sync(tree.top.entries["a"].folder), os.Rename(away, here), tree.sync(tree.top))
+	if got := contents(Dir(spec)); err != nil || !maps.Equal(got, contents(spec.Workspace)) {
+		t.Errorf("got %q, %v", got, err)
 	}
 }

@@ -139,6 +139,7 @@ func (t *tree) list(f *folder) (map[string]unix.Stat_t, error) {
 	}
 	fd, err := t.open(f.path, unix.O_DIRECTORY)
 	if unavailable(err) {
+		t.watcher.remove(f) // a new folder of that name can have the same inode
 		return found, t.imitate(t.copyOf(f.path), &own)
 	} else if err != nil {
 		return nil, err

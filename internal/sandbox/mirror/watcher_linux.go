@@ -79,11 +79,22 @@ func (w *watcher) next() (map[*folder]bool, error) {
 			}
 		}
 		for _, f := range folders {
-			changed[f] = true
+			if changed[f] = true; event.Mask&unix.IN_MOVE_SELF != 0 {
+				f.markBelow(changed) // it may be back, after they were looked for in vain
+			}
 			if e := f.entries[name]; e != nil && event.Mask&written != 0 {
 				e.written = true
 			}
 		}
 	}
 	return changed, err
+}
+
+func (f *folder) markBelow(changed map[*folder]bool) {
+	for _, e := range f.entries {
+		if e.folder != nil {
+			changed[e.folder] = true
+			e.folder.markBelow(changed)
+		}
+	}
 }
