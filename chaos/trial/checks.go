@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/internal/ledger"
+	"github.com/sluice/sluice/wire"
 )
 
 // Check is one promise, the way to tell whether it held, and a way to break it.
@@ -88,7 +89,8 @@ func findDisorder(e *Evidence, report reporter) {
 		}
 		for i, event := range events {
 			committed := i > 0 && events[i-1].Kind == ledger.Committing
-			if event.Step != i+1 || event.Status.Final() && i < len(events)-1 || committed != event.Applied() {
+			repeated := i > 0 && events[i-1].Kind == ledger.Streaming && event.Kind == ledger.Queued
+			if repeated || event.Step != i+1 || event.Status.Final() && i < len(events)-1 || committed != event.Applied() {
 				report("step %d of %s is out of order", i+1, e.story(id))
 			}
 		}
@@ -125,9 +127,14 @@ func findWrongLines(e *Evidence, report reporter) {
 		counts[l.id]++
 	}
 	for id := range e.events {
-		if e.last(id).Applied() && counts[id] != 1 {
+		last := e.last(id)
+		succeeded := last.Status == wire.StatusCompleted && *last.Outcome.ExitCode == 0
+		if (last.Applied() || succeeded) && counts[id] != 1 {
 			report("there are %d lines of %s", counts[id], e.story(id))
 		}
+	}
+	if len(counts) < len(e.jobs)/2 {
+		report("only %d of %d jobs were applied, which proves too little", len(counts), len(e.jobs))
 	}
 }
 
