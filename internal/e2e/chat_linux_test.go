@@ -14,6 +14,7 @@ import (
 	"github.com/sluice/sluice/internal/chat/chattest"
 	"github.com/sluice/sluice/internal/keyring"
 	"github.com/sluice/sluice/internal/stacktest"
+	"github.com/sluice/sluice/internal/testenv"
 	"github.com/sluice/sluice/wire"
 )
 
@@ -126,6 +127,7 @@ func TestChat(t *testing.T) {
 }
 
 func checkWeatherDecidesAReminder(t *testing.T, r *chatRoom) {
+	testenv.Need(t, "node")
 	r.script(func(request chattest.Request) chattest.Answer {
 		switch last := request.Last(); {
 		case last.Role == "user":

@@ -19,6 +19,7 @@ import (
 	"github.com/sluice/sluice/internal/keyring"
 	"github.com/sluice/sluice/internal/ops"
 	"github.com/sluice/sluice/internal/stacktest"
+	"github.com/sluice/sluice/internal/testenv"
 	"github.com/sluice/sluice/wire"
 )
 
@@ -82,8 +83,12 @@ func TestTools(t *testing.T) {
 		for name, test := range map[string]func(*testing.T, *stacktest.Stack){
 			"files": testFileTools, "commands": testCommandTools, "roles": testToolRoles, "manifests": testManifestTools, "provided": testProvidedTool,
 			"cli": func(t *testing.T, s *stacktest.Stack) {
+				testenv.Need(t, "node")
 				wantToolText(t, s.Sluice("tool", "list"), "calculator")
 				wantToolText(t, s.Sluice("tool", "call", "calculator", "operation=power", "a=2", "b=10"), "1024\n")
+				result, err := s.Client(keyring.DefaultAgent).CallTool(t.Context(), "calculator", map[string]any{"operation": "power", "a": 2, "b": 3})
+				stacktest.Must(t, err)
+				equal(t, result.Stdout, "8\n")
 				wantToolText(t, s.Sluice("tool", "test", filepath.Join(dir, "calculator"), filepath.Join(dir, "reminder")), "ok   reminder 2")
 				writeTool(t, s.Dir, "wrong", "tests: [{output: yes}]", "echo no")
 				if out := s.Try("tool", "test", filepath.Join(s.Dir, "wrong")); out.Code != 1 || !strings.HasPrefix(out.Stdout, "FAIL wrong 1") {
@@ -98,6 +103,7 @@ func TestTools(t *testing.T) {
 		}
 	})
 	t.Run("restart", func(t *testing.T) {
+		testenv.Need(t, "node")
 		s := stack
 		toolOutput(s, "reminder", `{"text": "take an umbrella", "in_minutes": "0"}`)
 		changed, same := toolCall("version", "{}"), toolCall("steady", "{}")
@@ -193,6 +199,7 @@ func testToolRoles(t *testing.T, s *stacktest.Stack) {
 }
 
 func testManifestTools(t *testing.T, s *stacktest.Stack) {
+	testenv.Need(t, "node")
 	s.Write("unseen", "")
 	const arguments = `{"text":"'; touch pwned; $(reboot) \n"}`
 	if got := toolOutput(s, "mirror", arguments); got != "1200000\n"+arguments+"\n" {

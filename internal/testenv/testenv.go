@@ -4,6 +4,7 @@ package testenv
 import (
 	"os"
 	"os/exec"
+	"sync"
 	"testing"
 )
 
@@ -23,5 +24,12 @@ func Need(t testing.TB, programs ...string) {
 		if _, err := exec.LookPath(program); err != nil {
 			Unavailable(t, program+" is not installed")
 		}
+		if (program == "node" || program == "npm") && !nodeIsCurrent() {
+			Unavailable(t, "Node.js 26 or later is not installed")
+		}
 	}
 }
+
+var nodeIsCurrent = sync.OnceValue(func() bool {
+	return exec.Command("node", "-e", "process.exitCode = parseInt(process.versions.node) < 26 ? 1 : 0").Run() == nil
+})
