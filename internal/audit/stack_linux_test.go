@@ -16,6 +16,7 @@ import (
 	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/ops"
 	"github.com/sluice/sluice/internal/stacktest"
+	"github.com/sluice/sluice/internal/testenv"
 	"github.com/sluice/sluice/wire"
 )
 
@@ -169,6 +170,7 @@ func TestAWaitingJobOutlastsTheLedgersKeep(t *testing.T) {
 }
 
 func TestASuggestionIsAPatchThatReplayAgreesWith(t *testing.T) {
+	testenv.Need(t, "git")
 	t.Parallel()
 	const rules = "version: 1\nrules:\n  - {name: careful, decision: approve, reason: it is new, match: {programs: [git]}}\n"
 	s := stacktest.Start(t, stacktest.Options{Config: briefKeep, Policy: rules})

@@ -61,6 +61,7 @@ func TestBackgroundJobs(t *testing.T) {
 }
 
 func backgroundServer(t *testing.T, s shell) {
+	testenv.Need(t, "python3", "curl")
 	large := make([]byte, 3<<20)
 	rand.Read(large)
 	s.Write("large", string(large))
@@ -95,6 +96,7 @@ func forwarded(forward *stacktest.Process) string {
 }
 
 func forwardKeepsTheConsolesCookie(t *testing.T, s shell) {
+	testenv.Need(t, "python3", "curl")
 	id := s.background(wire.Intent{Command: `python3 -uc 'import http.server as h
 class Echo(h.BaseHTTPRequestHandler):
     def do_GET(self): self.send_response(200); self.end_headers(); self.wfile.write(self.headers["Cookie"].encode())
@@ -134,6 +136,7 @@ func controls(s shell, id string) (all string) {
 }
 
 func backgroundInput(t *testing.T, s shell) {
+	testenv.Need(t, "python3")
 	id := strings.TrimSpace(s.Sluice("run", "--session", s.name, "--background", "--",
 		`python3 -uc 'import signal, sys
 signal.signal(signal.SIGHUP, lambda *_: print("reloaded"))
@@ -159,6 +162,7 @@ sys.exit(3)'`))
 }
 
 func backgroundTerminal(t *testing.T, s shell) {
+	testenv.Need(t, "python3")
 	id := s.background(wire.Intent{Command: "python3 -q", Terminal: true})
 	s.await(wire.WaitRequest{ID: id, Line: ">>>"})
 	s.Sluice("input", id, `import os; print(os.isatty(0), "\33[1m" + str(6 * 7))`)

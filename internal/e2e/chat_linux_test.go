@@ -93,6 +93,7 @@ func TestChat(t *testing.T) {
 
 	t.Run("the printed line, and the key", func(t *testing.T) {
 		t.Parallel()
+		testenv.Need(t, "curl")
 		_, line, _ := strings.Cut(shared.Output(), "\ncurl ")
 		line, _, _ = strings.Cut(line, "\n")
 		reply := decode[chat.Reply](t, stacktest.Succeed(t, shared.Exec("bash", "-c", "curl --noproxy '*' "+line)))

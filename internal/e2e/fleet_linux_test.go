@@ -18,6 +18,7 @@ import (
 	"github.com/sluice/sluice/internal/ledger"
 	"github.com/sluice/sluice/internal/stacktest"
 	"github.com/sluice/sluice/internal/stacktest/fleet"
+	"github.com/sluice/sluice/internal/testenv"
 	"github.com/sluice/sluice/wire"
 )
 
@@ -32,6 +33,7 @@ func startFleet(t *testing.T, o fleet.Options) (*fleet.Fleet, *fleet.Service) {
 }
 
 func TestSeparateServices(t *testing.T) {
+	testenv.Need(t, "python3", "curl")
 	t.Parallel()
 	f := fleet.Start(t, fleet.Options{})
 	first := f.Dispatcher("first")

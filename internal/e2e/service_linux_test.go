@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/sluice/sluice/internal/testenv"
 	"github.com/sluice/sluice/wire"
 )
 
@@ -21,6 +22,7 @@ func hostServices(t *testing.T) (config, rules string) {
 }
 
 func serviceOfTheHost(t *testing.T, s shell) {
+	testenv.Need(t, "curl", "python3")
 	const query = "curl -sS localhost:5432"
 	open := []string{"service:open"}
 	got := s.Expect(s.Do(wire.Intent{Command: query + `; echo "$https_proxy"; ! curl -s localhost:6379`, Hosts: open}), wire.StatusCompleted, "")

@@ -16,6 +16,7 @@ import (
 	"github.com/sluice/sluice/internal/ops"
 	"github.com/sluice/sluice/internal/rpc"
 	"github.com/sluice/sluice/internal/stacktest"
+	"github.com/sluice/sluice/internal/testenv"
 	"github.com/sluice/sluice/wire"
 )
 
@@ -87,6 +88,7 @@ func TestSessions(t *testing.T) {
 }
 
 func stateCarriesOver(t *testing.T, s shell) {
+	testenv.Need(t, "python3")
 	s.prints("python3 -m venv --without-pip venv && mkdir app && source venv/bin/activate && cd app; echo 1 >~/h; unset PAGER; LOCAL=1", "")
 	s.prints(`echo $PWD $VIRTUAL_ENV ${PAGER-none} ${LOCAL-none}; cat ~/h; python -c 'import sys; print(sys.prefix)'`,
 		"/workspace/app /workspace/venv none none\n1\n/workspace/venv\n")
@@ -271,6 +273,7 @@ func sessionCommandLine(t *testing.T, s shell) {
 }
 
 func TestSessionOutlastsArchiveAndCrash(t *testing.T) {
+	testenv.Need(t, "pgrep")
 	s := newShell(start(t, stacktest.Options{Config: "sessions: {idle: 1s}"}))
 	id := s.prints("mkdir app; cd app; export A=1; echo 2 >/tmp/f", "").Session
 	_, err := s.c.SaveConversation(s.Context(), wire.Conversation{Session: id, Data: jsontext.Value(`["hello"]`)})

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/sluice/sluice/internal/testenv"
 	"github.com/sluice/sluice/wire"
 )
 
@@ -40,6 +41,9 @@ func ExecCases(t *testing.T, stack *Stack) {
 		var c execCase
 		Must(t, json.Unmarshal(line, &c, json.MatchCaseInsensitiveNames(true), json.RejectUnknownMembers(true)))
 		t.Run(c.Kind, func(t *testing.T) {
+			if bytes.Contains(line, []byte(`"git `)) {
+				testenv.Need(t, "git")
+			}
 			s := stack.AddWorkspace(t)
 			var ids []string
 			for _, step := range c.Steps {
