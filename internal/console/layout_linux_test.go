@@ -77,6 +77,7 @@ func TestChartsAndLayout(t *testing.T) {
 		b.open(base + "/charts?since=1h")
 		return strings.Contains(b.text("#waits"), "rejected")
 	})
+	b.open(base + "/charts?since=1h") // the batch may have arrived between that page's queries
 	for selector, want := range map[string]string{
 		"#volume header": "10 jobs", ".legend": "4 completed\n3 denied or rejected\n1 failed or cut short\n2 unfinished",
 		"#agents": "default\t\n\t10", "#latency": "low\t\n\t4\t", "#denials": "credential-read",
