@@ -37,11 +37,15 @@ func (j *job) watchWrites(ctx context.Context, b *box, profile config.Profile) f
 	if profile.Writes == 0 && (profile.Tmp == 0 || b.home == "") {
 		return func() {}
 	}
+	if b.home != "" {
+		j.home.learnSize(j.worker.ctx)
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	start := time.AfterFunc(firstWritePoll, func() {
 		for {
 			began, free := time.Now(), freeSpace(j.worker.Dir)
-			written := max(0, diskUsage(ctx, b.cache)-int64(profile.Cache))
+			cached, _ := diskUsage(ctx, b.cache)
+			written := max(0, cached-int64(profile.Cache))
 			if b.layer != nil {
 				size, _ := b.layer.Size() // files come and go under the walk; the commit measures again
 				written += size
@@ -105,16 +109,16 @@ func freeSpace(dir string) int64 {
 }
 
 // diskUsage is the space that dir takes, as far as it can be read.
-func diskUsage(ctx context.Context, dir string) (bytes int64) {
+func diskUsage(ctx context.Context, dir string) (bytes int64, entries int) {
 	_ = filepath.WalkDir(dir, func(_ string, entry fs.DirEntry, err error) error {
-		if err == nil {
+		if entries++; err == nil {
 			if info, err := entry.Info(); err == nil {
 				bytes += info.Sys().(*syscall.Stat_t).Blocks * 512
 			}
 		}
 		return ctx.Err()
 	})
-	return bytes
+	return bytes, entries
 }
 
 // caches are the folders that persist as ~/.cache, one for each agent in each workspace.
@@ -167,7 +171,10 @@ func (c *caches) trim(ctx context.Context) error {
 	trash := filepath.Join(c.root, "trash")
 	var failures error
 	for dir, limit := range limits {
-		if limit > 0 && diskUsage(ctx, dir) > int64(limit) {
+		if limit == 0 {
+			continue
+		}
+		if size, _ := diskUsage(ctx, dir); size > int64(limit) {
 			failures = errors.Join(failures, c.moveOut(dir, trash))
 		}
 	}

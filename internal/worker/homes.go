@@ -24,6 +24,8 @@ const (
 	// homeSweepInterval is how soon the folder of a session that has expired is removed.
 	homeSweepInterval = 10 * time.Minute
 	homeSlack         = 256 << 10
+	// A folder with no more entries than this is measured in a fraction of a job's time.
+	smallHome = 100
 )
 
 // home is a session's folder on this worker, while jobs use it and for a while after.
@@ -38,22 +40,40 @@ type home struct {
 	mu sync.Mutex
 	// size was measured when the disk had this much free.
 	size, free int64
+	entries    int
 	measured   time.Time
 	overflowed atomic.Bool
 }
 
-// measure returns the folder's size, and whether it has grown. It walks the folder only if the
-// disk has lost free space, or long after the last time.
+// learnSize measures a folder whose size is not known, so that a job is not blamed for what it finds there.
+func (h *home) learnSize(ctx context.Context) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.measured.IsZero() {
+		h.walk(ctx)
+	}
+}
+
+// measure returns the folder's size, and whether it has grown. A large folder is walked only if the
+// disk has lost free space or, since others may free as much as it takes, long after the last time.
 func (h *home) measure(ctx context.Context) (size int64, grown bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	free := freeSpace(h.dir)
-	if h.free = max(h.free, free); h.free-free < homeSlack && time.Since(h.measured) < sessionWarmFor {
-		return h.size, false
+	if h.entries > smallHome && time.Since(h.measured) < sessionWarmFor {
+		free := freeSpace(h.dir)
+		if h.free = max(h.free, free); h.free-free < homeSlack {
+			return h.size, false
+		}
 	}
 	before := h.size
-	h.size, h.free, h.measured = diskUsage(ctx, h.dir), free, time.Now()
+	h.walk(ctx)
 	return h.size, h.size > before+homeSlack/2
+}
+
+func (h *home) walk(ctx context.Context) {
+	h.free = freeSpace(h.dir)
+	h.size, h.entries = diskUsage(ctx, h.dir)
+	h.measured = time.Now()
 }
 
 // empty leaves the two folders in place, since sandboxes have them mounted.
@@ -65,7 +85,7 @@ func (h *home) empty() {
 	_ = workspace.RemoveAll(trash)
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.size, h.measured = 0, time.Time{}
+	h.size, h.entries, h.measured = 0, 0, time.Time{}
 }
 
 // homes keeps each session's $HOME, /tmp and hidden variables.
