@@ -181,7 +181,7 @@ func (d *Dispatcher) judge(ctx context.Context, s *submission, job *ledger.Job) 
 		},
 	})
 	job.Role, job.Policy, job.Decision, job.Rules = agent.Role, rules.Version(), judgement.Decision, judgement.Rules
-	job.Tier, job.Discard = judgement.Tier, judgement.Discard
+	job.Tier, job.Discard, job.OnlyReads = judgement.Tier, judgement.Discard, judgement.OnlyReads && s.intent.Session != ""
 	job.Hosts, job.Scopes = d.redactAll(judgement.Hosts), d.redactAll(judgement.Scopes)
 	job.Addresses, job.HostGrants, job.Notice = judgement.Addresses, judgement.HostGrants, judgement.Notice
 	job.Profile = cmp.Or(judgement.Profile, s.intent.Profile, config.DefaultProfile)

@@ -98,6 +98,8 @@ type Job struct {
 	Scopes []string `json:"scopes,omitempty"`
 	// Discard is set when the role's changes are never applied.
 	Discard bool `json:"discard,omitzero"`
+	// OnlyReads is set on a session's job that writes nothing, not even in the session's folder.
+	OnlyReads bool `json:"only_reads,omitzero"`
 	// Approver is who last approved or rejected the job.
 	Approver string `json:"approver,omitzero"`
 	// Operator is set on an undo that an operator, and not the agent, asked for.

@@ -80,6 +80,7 @@ func (p *Policy) Judge(r Request) Judgement {
 	}
 	p.place(t, &role, commands, forHost)
 	t.Discard = role.discard && t.Tier != wire.TierLow
+	t.OnlyReads = t.Tier == wire.TierLow && !slices.ContainsFunc(commands, writesFiles)
 	if r.Intent.Background {
 		t.Timeout, t.Discard = wire.MaxTimeout*time.Second, false // it has no changes to discard
 	}
@@ -159,11 +160,16 @@ func lifts(matches []Match) (lifted map[lift]bool) {
 	return lifted
 }
 
+// writesFiles counts those in /tmp and $HOME too, which a session keeps.
+func writesFiles(c shell.Command) bool {
+	return slices.ContainsFunc(c.Accesses, func(a shell.Access) bool { return a.Op != shell.OpRead && !isStream(a.Path) })
+}
+
 // isScratch reports whether even a job on a read-only workspace can write to a path.
 func isScratch(path string) bool {
-	switch path {
-	case "/dev/null", "/dev/stdout", "/dev/stderr":
-		return true
-	}
-	return shell.Within(path, shell.Temp) || shell.Within(path, shell.Home) || shell.Within(path, "/dev/fd")
+	return isStream(path) || shell.Within(path, shell.Temp) || shell.Within(path, shell.Home)
+}
+
+func isStream(path string) bool {
+	return path == "/dev/null" || path == "/dev/stdout" || path == "/dev/stderr" || shell.Within(path, "/dev/fd")
 }

@@ -70,6 +70,8 @@ type Judgement struct {
 	Findings []Finding
 	// Discard says that the job's changes must not be applied.
 	Discard bool
+	// OnlyReads says that the job writes no file, not even in /tmp or $HOME.
+	OnlyReads bool
 }
 
 // Finding is one match of one rule.

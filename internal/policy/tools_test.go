@@ -105,3 +105,18 @@ rules:
 	equal(t, "another agent", p.MayProvide("default", "weather"), false)
 	equal(t, "background jobs", p.Limits("a", "desk").Background, 1)
 }
+
+func TestOnlyReads(t *testing.T) {
+	for command, want := range map[string]bool{
+		"cat a /tmp/b 2>/dev/null | grep x >&2": true,
+		"cd src && ls":                          true,
+		"echo x >> /tmp/log":                    false,
+		"sort -o ~/sorted a":                    false,
+		"cat a | tee -a /tmp/log":               false,
+		"rm /tmp/log":                           false,
+		"echo x > a":                            false,
+		"./script":                              false,
+	} {
+		equal(t, command, judge(command).OnlyReads, want)
+	}
+}

@@ -103,7 +103,7 @@ func (w *Worker) serve(t *ticket) {
 // decision has only just been stored, and nothing can leave its sandbox until the claim is won.
 // A session's files and servers outlast the sandbox, so there it must be one that only reads.
 func (t *ticket) mayRunAhead() bool {
-	sealed := t.Event.Sealed() && (t.Event.Home == "" || t.Event.Tier == wire.TierLow)
+	sealed := t.Event.Sealed() && (t.Event.Home == "" || t.Event.OnlyReads)
 	return t.First && sealed && t.Intent.Action == wire.ActionExecute && !t.Intent.StoreStdout &&
 		time.Since(t.Event.Time).Abs() < freshFor
 }
