@@ -3,6 +3,7 @@
 package main
 
 import (
+	"crypto/rand"
 	"encoding/pem"
 	"fmt"
 	"net/http"
@@ -25,6 +26,7 @@ func download(b *bench) {
 	}
 	const mebibytes = 512
 	chunk := make([]byte, 1<<20)
+	rand.Read(chunk) // like an archive; zeros would be easier to search for the credential
 	serve := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Length", strconv.Itoa(mebibytes*len(chunk)))
 		for range mebibytes {
@@ -44,7 +46,7 @@ func download(b *bench) {
 	})
 	for _, c := range []struct{ what, url string }{{"HTTPS", secure.URL}, {"HTTP", plain.URL}, {"HTTPS with a credential", private.URL}} {
 		command := "curl -fsS -o /dev/null " + c.url
-		times := race(3, refill, job(s, wire.Intent{Command: command}), process(s, "curl", append(strings.Fields(command)[1:], "--noproxy", "*")...))
+		times := race(7, refill, job(s, wire.Intent{Command: command}), process(s, "curl", append(strings.Fields(command)[1:], "--noproxy", "*")...))
 		rate := func(s samples) perSecond { return perSecond(mebibytes / s.median().Seconds()) }
 		b.atLeast("MiB downloaded over "+c.what, rate(times[0]), "directly", rate(times[1]), 0.5)
 	}

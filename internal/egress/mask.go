@@ -2,6 +2,7 @@ package egress
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"io"
 	"net/http"
@@ -13,6 +14,20 @@ import (
 type masker struct {
 	// forms are the spellings of the secret, longest first.
 	forms [][]byte
+	// Each form's first stride probes are in seen, so a look at every stride-th place misses none.
+	stride int
+	seen   [1 << 16]bool
+}
+
+const (
+	// A probe is a hash of this many bytes. No form is shorter.
+	probeBytes = 4
+	// maxStride keeps the probes of a long secret from filling the table.
+	maxStride = 32
+)
+
+func probe(data []byte) uint16 {
+	return uint16(binary.LittleEndian.Uint32(data) * 0x9E3779B1 >> 16)
 }
 
 func newMasker(forms []string) *masker {
@@ -21,19 +36,43 @@ func newMasker(forms []string) *masker {
 		m.forms = append(m.forms, []byte(form))
 	}
 	slices.SortStableFunc(m.forms, func(a, b []byte) int { return len(b) - len(a) })
+	m.stride = min(len(m.forms[len(m.forms)-1])-probeBytes+1, maxStride)
+	for _, form := range m.forms {
+		for i := range m.stride {
+			m.seen[probe(form[i:])] = true
+		}
+	}
 	return m
 }
 
 func (m *masker) mask(data []byte) {
-	for _, form := range m.forms {
-		for rest := data; ; {
-			at := bytes.Index(rest, form)
-			if at < 0 {
-				break
+	var found [][]byte
+	for i := 0; i+probeBytes <= len(data); i += m.stride {
+		if !m.seen[probe(data[i:])] {
+			continue
+		}
+		for start := max(0, i-m.stride+1); start <= i; start++ {
+			if n := m.formAt(data[start:]); n > 0 {
+				found = append(found, data[start:start+n])
 			}
-			rest = rest[at+copy(rest[at:], bytes.Repeat([]byte{'*'}, len(form))):]
 		}
 	}
+	// Only now, since forms can overlap.
+	for _, form := range found {
+		copy(form, bytes.Repeat([]byte{'*'}, len(form)))
+	}
+}
+
+// formAt returns the length of the longest form that data starts with, or 0.
+func (m *masker) formAt(data []byte) int {
+	if m.seen[probe(data)] {
+		for _, form := range m.forms {
+			if bytes.HasPrefix(data, form) {
+				return len(form)
+			}
+		}
+	}
+	return 0
 }
 
 func (m *masker) text(text string) string {

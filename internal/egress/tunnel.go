@@ -218,10 +218,14 @@ func (s *Session) intercept(client net.Conn, d *destination) {
 	if err != nil {
 		return
 	}
-	conn := tls.Server(client, &tls.Config{Certificates: []tls.Certificate{certificate}, NextProtos: []string{"http/1.1"}})
+	out := &gatherer{Conn: client}
+	conn := tls.Server(out, &tls.Config{Certificates: []tls.Certificate{certificate}, NextProtos: []string{"http/1.1"}})
 	if conn.HandshakeContext(s.ctx) != nil {
 		_ = s.record.refuse(d.target, "", reasonUntrusting)
 		return
 	}
-	s.serveRequests(conn, func(w http.ResponseWriter, r *http.Request) { s.forwardWithCredential(w, r, d) })
+	s.serveRequests(conn, func(w http.ResponseWriter, r *http.Request) {
+		defer out.gather()()
+		s.forwardWithCredential(w, r, d)
+	})
 }

@@ -37,6 +37,8 @@ func Listen(at Address, plan *view.Plan, landlock int, makeParents func(path str
 		return 0, os.NewSyscallError("socket", err)
 	}
 	_ = unix.SetsockoptInt(socket, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1) // or else a port that was just used is refused
+	// A host's default, such as BBR, may pace packets, which on a loopback only costs time.
+	_ = unix.SetsockoptString(socket, unix.IPPROTO_TCP, unix.TCP_CONGESTION, "reno")
 	if err = os.NewSyscallError("bind", unix.Bind(socket, address)); err == nil {
 		err = os.NewSyscallError("listen", unix.Listen(socket, unix.SOMAXCONN))
 	}
