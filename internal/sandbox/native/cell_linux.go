@@ -198,7 +198,7 @@ func (c *cell) sendEnding() error {
 	end.OverMemory, end.OverTasks = c.group.Exceeded()
 	end.OverTmp = warm.ScratchFull(c.Spec.Profile, view.ShmDir)
 	// The listener hangs up when no process has its filter any more.
-	end.Alone = c.renames.FD >= 0 && fdio.Pending(c.renames.FD)&unix.POLLHUP != 0
+	end.Alone = c.group.Empty() || c.renames.FD >= 0 && fdio.Pending(c.renames.FD)&unix.POLLHUP != 0
 	message, err := binary.Append(nil, binary.NativeEndian, end)
 	if err != nil {
 		return err

@@ -38,6 +38,8 @@ type Group struct {
 	limits          Limits
 	dirs            []string
 	kills, refusals counter
+	// population is the open pids.current, or 0.
+	population int
 }
 
 // Pool hands out groups. Making and removing them is slow, so emptied ones are used again.
@@ -143,7 +145,7 @@ func (g *Group) extend(h Hierarchy) error {
 		case "memory.oom_control":
 			g.kills.fd = open(s.file, unix.O_RDONLY)
 		case "pids.max":
-			g.refusals.fd = open("pids.events", unix.O_RDONLY)
+			g.refusals.fd, g.population = open("pids.events", unix.O_RDONLY), open("pids.current", unix.O_RDONLY)
 		}
 	}
 	if h.V2 {
@@ -174,8 +176,18 @@ func (g *Group) Exceeded() (memory, tasks bool) {
 	return g.kills.rose("oom_kill "), g.refusals.rose("max ")
 }
 
+// Empty reports whether the group is known to hold no process.
+func (g *Group) Empty() bool {
+	if g.population == 0 {
+		return false
+	}
+	var count [2]byte
+	_, err := unix.Pread(g.population, count[:], 0)
+	return err == nil && string(count[:]) == "0\n"
+}
+
 func (g *Group) remove() {
-	for _, fd := range append(g.Tasks, g.DirFD, g.kills.fd, g.refusals.fd) {
+	for _, fd := range append(g.Tasks, g.DirFD, g.kills.fd, g.refusals.fd, g.population) {
 		if fd != 0 {
 			unix.Close(fd)
 		}
