@@ -87,7 +87,7 @@ func Routes() map[string]Handler {
 	routes := apiRoutes()
 	routes["GET /v1/ws"] = serveSocket
 	mcp := &mcpEndpoint{}
-	routes["POST /mcp"], routes["DELETE /mcp"] = mcp.post, mcp.end
+	routes[mcpRoute], routes["DELETE /mcp"] = mcp.post, mcp.end
 	return routes
 }
 
@@ -139,7 +139,7 @@ func (g *gateway) admit(w http.ResponseWriter, r *http.Request, handle Handler) 
 	if err != nil {
 		return err
 	}
-	leave, err := s.enter(r.Pattern == cancelRoute)
+	leave, err := s.enter(r.Pattern == cancelRoute || r.Pattern == mcpRoute && s.full() && cancelsOverMCP(w, r))
 	if err != nil {
 		return err
 	}
@@ -215,6 +215,8 @@ func (s *seat) enter(cancels bool) (leave func(), err error) {
 		return nil, rpc.Errorf(errorRateLimited, "agent %s may have %d requests open (http.concurrency); wait until one has ended", s.agent, cap(s.open))
 	}
 }
+
+func (s *seat) full() bool { return len(s.open) == cap(s.open) }
 
 // loadedBody is a request's body in memory.
 type loadedBody struct {

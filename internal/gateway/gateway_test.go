@@ -52,6 +52,30 @@ func TestLimitsAreForEachAgent(t *testing.T) {
 	})
 }
 
+func TestMCPCancelsWithoutRoom(t *testing.T) {
+	mux := http.NewServeMux()
+	echo := func(w http.ResponseWriter, r *http.Request, _ *client.Client) error {
+		_, err := io.Copy(w, r.Body)
+		return err
+	}
+	Mount(mux, Options{
+		Conn: new(nats.Conn), Authenticate: func(string) (string, bool) { return "a", true }, Rate: 100, Concurrency: 0,
+		Extra: map[string]Handler{mcpRoute: echo},
+	})
+	for message, admitted := range map[string]bool{
+		`{"method": "notifications/cancelled", "params": {"requestId": 1}}`: true,
+		`{"method": "tools/call", "params": {"name": "cancel_job"}}`:        true,
+		`{"method": "tools/call", "params": {"name": "execute_command"}}`:   false,
+		`[{"method": "notifications/cancelled"}]`:                           false,
+	} {
+		w := httptest.NewRecorder()
+		mux.ServeHTTP(w, httptest.NewRequest("POST", "/mcp", strings.NewReader(message)))
+		if admitted && w.Body.String() != message || !admitted && w.Code != http.StatusTooManyRequests {
+			t.Errorf("%s got %d: %s", message, w.Code, w.Body)
+		}
+	}
+}
+
 func TestArgumentsReachTheToolUnchanged(t *testing.T) {
 	for arguments, want := range map[string]string{
 		``:                        `{} `,

@@ -17,6 +17,12 @@ import (
 )
 
 const (
+	mcpRoute = "POST /mcp"
+	// maxCancelBytes bounds what is read of a request that has no room.
+	maxCancelBytes = 4 << 10
+	methodCall     = "tools/call"
+	methodCancel   = "notifications/cancelled"
+
 	// headerSession names the session of a client's calls.
 	headerSession = "Sluice-Session"
 	// headerMCPSession is what protocols before 2026-07-28 give back after initialize. It is the
@@ -83,6 +89,20 @@ func (e *mcpEndpoint) post(w http.ResponseWriter, r *http.Request, c *client.Cli
 	return nil
 }
 
+// cancelsOverMCP reports whether a request does nothing but cancel a call or a job.
+func cancelsOverMCP(w http.ResponseWriter, r *http.Request) bool {
+	var message struct {
+		Method string `json:"method"`
+		Params struct {
+			Name string `json:"name"`
+		} `json:"params"`
+	}
+	if r.ContentLength <= 0 || r.ContentLength > maxCancelBytes || loadBody(w, r) != nil || json.Unmarshal(body(r), &message) != nil {
+		return false
+	}
+	return message.Method == methodCancel || message.Method == methodCall && message.Params.Name == toolCancel
+}
+
 // note gives clients of the older protocols what the stateless server would not.
 func (e *mcpEndpoint) note(ctx context.Context, message mcp.StreamableHTTPRequestSummary) {
 	x := exchangeOf(ctx)
@@ -90,10 +110,10 @@ func (e *mcpEndpoint) note(ctx context.Context, message mcp.StreamableHTTPReques
 	case message.Method == "initialize":
 		x.w.Header().Set(headerMCPSession, NewMCPSession())
 	case x.call.session == "":
-	case message.Method == "tools/call":
+	case message.Method == methodCall:
 		x.call.id = message.RequestID
 		e.calls.Store(x.call, x)
-	case message.Method == "notifications/cancelled":
+	case message.Method == methodCancel:
 		var notice struct {
 			Params mcp.CancelledParams `json:"params"`
 		}

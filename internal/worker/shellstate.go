@@ -89,7 +89,7 @@ func (j *job) enterShell(b *box, command *sandbox.Command) (leave func(error) er
 		case report.TooLarge:
 			j.say("the session keeps its earlier directory and variables: together they may take %d KiB", carry.MaxExports>>10)
 		case carry.Matters(script):
-			j.say("the session keeps its earlier directory and variables, because the command replaced its shell or the EXIT trap")
+			j.say("the session keeps its earlier directory and variables, because the command replaced its shell or the EXIT trap, or removed ~/%s", carry.File)
 		}
 		return err
 	}, nil
