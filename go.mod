@@ -4,14 +4,14 @@ go 1.27.0
 
 require (
 	cel.dev/cel-go v0.33.5
-	github.com/ClickHouse/clickhouse-go/v2 v2.53.0
+	github.com/ClickHouse/clickhouse-go/v2 v2.53.1
 	github.com/aymanbagabas/go-udiff v0.4.2
 	github.com/cespare/xxhash/v2 v2.3.0
 	github.com/coder/websocket v1.8.17
 	github.com/containerd/errdefs v1.0.0
 	github.com/google/go-containerregistry v0.22.1
 	github.com/google/jsonschema-go v0.4.4
-	github.com/klauspost/compress v1.21.0
+	github.com/klauspost/compress v1.21.1
 	github.com/libp2p/go-yamux/v5 v5.1.0
 	github.com/moby/moby/api v1.57.1
 	github.com/moby/moby/client v0.6.4
@@ -20,7 +20,7 @@ require (
 	github.com/nats-io/jwt/v2 v2.9.1
 	github.com/nats-io/nats-server/v2 v2.15.4
 	github.com/nats-io/nats.go v1.56.0
-	github.com/nats-io/nkeys v0.5.1
+	github.com/nats-io/nkeys v0.5.1 // nats-server does not build with v1, which jwt needs from v2.10
 	github.com/openai/openai-go/v3 v3.111.0
 	github.com/santhosh-tekuri/jsonschema/v6 v6.0.3
 	github.com/spf13/cobra v1.10.2
