@@ -181,7 +181,7 @@ func (r *Trial) services() []*fleet.Service {
 // stop notes what the service has, none of which may outlast the run, and ends it.
 func (r *Trial) stop(s *fleet.Service, signal syscall.Signal) {
 	if s.Exited() {
-		r.T.Fatalf("%s has exited by itself", s.Name)
+		r.T.Fatalf("%s has exited by itself (%s)", s.Name, s.State())
 	}
 	s.Signal(syscall.SIGSTOP)
 	r.mu.Lock()

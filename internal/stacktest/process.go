@@ -88,6 +88,9 @@ func (p *Process) Exited() bool {
 	}
 }
 
+// State says how a process that has exited ended.
+func (p *Process) State() string { return p.cmd.ProcessState.String() }
+
 // Wait returns the exit status.
 func (p *Process) Wait() int {
 	p.t.Helper()
