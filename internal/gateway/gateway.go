@@ -5,6 +5,7 @@ package gateway
 import (
 	"bytes"
 	"context"
+	"errors"
 	"io"
 	"maps"
 	"net/http"
@@ -58,6 +59,8 @@ type seat struct {
 	client  *client.Client
 	limiter *rate.Limiter
 	open    chan struct{}
+	// errNoRoom is the refusal when open is full.
+	errNoRoom error
 }
 
 // caller is who sent a request.
@@ -139,7 +142,10 @@ func (g *gateway) admit(w http.ResponseWriter, r *http.Request, handle Handler) 
 	if err != nil {
 		return err
 	}
-	leave, err := s.enter(r.Pattern == cancelRoute || r.Pattern == mcpRoute && s.full() && cancelsOverMCP(w, r))
+	leave, err := s.enter(r.Pattern == cancelRoute)
+	if errors.Is(err, s.errNoRoom) && r.Pattern == mcpRoute && cancelsOverMCP(w, r) { // there only the body tells
+		leave, err = func() {}, nil
+	}
 	if err != nil {
 		return err
 	}
@@ -195,7 +201,8 @@ func (g *gateway) seat(agent string) (*seat, error) {
 		if err != nil {
 			return nil, err
 		}
-		g.seats[agent] = &seat{agent, c, rate.NewLimiter(rate.Limit(g.Rate), g.Rate), make(chan struct{}, g.Concurrency)}
+		noRoom := rpc.Errorf(errorRateLimited, "agent %s may have %d requests open (http.concurrency); wait until one has ended", agent, g.Concurrency)
+		g.seats[agent] = &seat{agent, c, rate.NewLimiter(rate.Limit(g.Rate), g.Rate), make(chan struct{}, g.Concurrency), noRoom}
 	}
 	return g.seats[agent], nil
 }
@@ -212,11 +219,9 @@ func (s *seat) enter(cancels bool) (leave func(), err error) {
 	case s.open <- struct{}{}:
 		return func() { <-s.open }, nil
 	default:
-		return nil, rpc.Errorf(errorRateLimited, "agent %s may have %d requests open (http.concurrency); wait until one has ended", s.agent, cap(s.open))
+		return nil, s.errNoRoom
 	}
 }
-
-func (s *seat) full() bool { return len(s.open) == cap(s.open) }
 
 // loadedBody is a request's body in memory.
 type loadedBody struct {
@@ -225,6 +230,9 @@ type loadedBody struct {
 }
 
 func loadBody(w http.ResponseWriter, r *http.Request) (err error) {
+	if _, loaded := r.Body.(loadedBody); loaded {
+		return nil
+	}
 	var data []byte
 	if r.ContentLength != 0 && r.ContentLength <= maxBodyBytes {
 		control := http.NewResponseController(w)
